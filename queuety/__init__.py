@@ -1,0 +1,51 @@
+"""A job queue, durable workflows and state machines for Django that know what work costs."""
+
+from queuety import signals
+from queuety.admission.capacity import Capacity, capacity, pause_queue, resume_queue, set_budget
+from queuety.exceptions import (
+    BudgetExceeded,
+    Fail,
+    InvalidOptions,
+    InvalidPayload,
+    InvalidSetting,
+    InvalidTransition,
+    NotFound,
+    QueuetyError,
+    Retry,
+)
+from queuety.jobs.context import Context, current
+from queuety.jobs.control import cancel_job, retry_job
+from queuety.jobs.decorator import dispatch, handler
+from queuety.jobs.handlers import Handler
+from queuety.jobs.options import Priority
+from queuety.jobs.status import JobStatus, Progress, job_status, stats
+
+__all__ = [
+    "BudgetExceeded",
+    "Capacity",
+    "Context",
+    "Fail",
+    "Handler",
+    "InvalidOptions",
+    "InvalidPayload",
+    "InvalidSetting",
+    "InvalidTransition",
+    "JobStatus",
+    "NotFound",
+    "Priority",
+    "Progress",
+    "QueuetyError",
+    "Retry",
+    "cancel_job",
+    "capacity",
+    "current",
+    "dispatch",
+    "handler",
+    "job_status",
+    "pause_queue",
+    "resume_queue",
+    "retry_job",
+    "set_budget",
+    "signals",
+    "stats",
+]

@@ -1,0 +1,1 @@
+"""Whether a job may start: shared gates, rate limits, memory and time."""

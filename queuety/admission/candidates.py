@@ -1,0 +1,56 @@
+"""Reading job rows for a claim."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from queuety import db, states
+from queuety.admission.terms import TERMS_COLUMNS, Candidate, terms_of
+
+COLUMNS = (
+    "urgency, id, lane, cost_units, flags, attempts, after_id, owner_kind, owner_id, owner_slot, "
+    f"CASE WHEN (flags & {states.LARGE}) = 0 THEN payload END, {TERMS_COLUMNS}"
+)
+WIDTH = 18
+
+
+def from_rows(rows: Iterable[Sequence[Any]]) -> list[Candidate]:
+    new = tuple.__new__
+    return [new(Candidate, (*row[:11], terms_of(row[2], row[11:WIDTH]))) for row in rows]
+
+
+def ready_source(queue: str | None) -> tuple[str, list[str]]:
+    """FROM, WHERE and ORDER BY for the ready jobs of one queue or of all, first to start first."""
+    sql = db.dialect()
+    if queue is None:
+        index, test, params = "queuety_job_ready", "urgency >= -100", []
+    else:
+        index, test, params = "queuety_job_ready_queue", "cost_units >= 0 AND queue = %s", [queue]
+    return (
+        f"FROM queuety_job{sql.using(index)} WHERE state = {states.READY} AND {test} ORDER BY urgency, id",
+        params,
+    )
+
+
+def lock_ready(queue: str | None, limit: int, also: str) -> tuple[list[Candidate], Sequence[Any]]:
+    """Also returns the values of the SQL expressions `also`, if there was a row to carry them."""
+    sql = db.dialect()
+    source, params = ready_source(queue)
+    rows = sql.fetch(f"SELECT {COLUMNS}, {also} {source} LIMIT {limit:d}{sql.skip_locked}", params)
+    return from_rows(rows), rows[0][WIDTH:] if rows else ()
+
+
+def peek_ready(queue: str | None, limit: int) -> list[Candidate]:
+    """Includes the jobs that other workers are claiming at this moment."""
+    source, params = ready_source(queue)
+    return from_rows(db.dialect().fetch(f"SELECT {COLUMNS} {source} LIMIT {limit:d}", params))
+
+
+def lock_parked(lane: int, limit: int) -> list[Candidate]:
+    sql = db.dialect()
+    return from_rows(
+        sql.fetch(
+            f"SELECT {COLUMNS} FROM queuety_job{sql.using('queuety_job_parked')} "
+            f"WHERE state = {states.PARKED} AND lane = {lane:d} "
+            f"ORDER BY urgency, id LIMIT {limit:d}{sql.skip_locked}"
+        )
+    )

@@ -1,0 +1,71 @@
+"""Budgets and pauses for operators: change them in running workers, and see what is in use."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from django.db.models import Count
+
+from queuety import db, states, tables
+from queuety.admission import rules, usage
+from queuety.admission.terms import GROUP_COLUMNS, group_gate, queue_gate
+from queuety.exceptions import InvalidOptions
+from queuety.text import brief, checked_name
+
+
+@dataclass(frozen=True)
+class Capacity:
+    kind: str
+    name: str
+    budget: int | None
+    cost_in_use: int
+    running: int
+    waiting: int
+
+
+def set_budget(*, queue: str | None = None, group: str | None = None, cost_units: int | None) -> None:
+    """Overrides a queue's or group's budget in every worker. None removes the override."""
+    if (queue is None) == (group is None):
+        raise InvalidOptions("set_budget takes either queue or group.")
+    if cost_units is not None and not (type(cost_units) is int and 0 < cost_units < 2**53):
+        raise InvalidOptions(f"cost_units must be a positive integer or None, not {brief(cost_units)}.")
+    name = checked_name(group, "group") if queue is None else checked_name(queue, "queue")
+    if "*" in (name[:-1] if queue is None else name):
+        raise InvalidOptions(f"{name!r}: only a group's budget may be a pattern, and * must come last.")
+    rules.change(group_gate(name) if queue is None else queue_gate(name), budget=cost_units)
+
+
+def pause_queue(name: str) -> None:
+    """No job of the queue starts until it is resumed. Running jobs finish."""
+    rules.change(queue_gate(checked_name(name, "queue")), paused=True)
+
+
+def resume_queue(name: str) -> None:
+    rules.change(queue_gate(checked_name(name, "queue")), paused=False)
+
+
+@db.patient
+def capacity() -> list[Capacity]:
+    """Each queue and group that has a budget, and each group that has jobs running or waiting to start.
+
+    `waiting` counts the jobs that are due. A pattern is listed beside the groups that it matches.
+    """
+    known = rules.load()
+    uses = usage.running()
+    waiting: Counter[str] = Counter()
+    for state in (states.READY, states.PARKED):
+        due = tables.Job.objects.filter(state=state).values_list("queue", *GROUP_COLUMNS)
+        for queue, *groups, count in due.annotate(count=Count("id")).order_by():
+            for gate in (queue_gate(queue), *map(group_gate, filter(None, groups))):
+                waiting[gate] += count
+    gates = {*known.budgets, *(gate for gate in (*uses, *waiting) if gate[0] == "g")}
+    return [
+        Capacity(
+            kind="queue" if gate[0] == "q" else "group",
+            name=gate[2:],
+            budget=known.budget(gate),
+            cost_in_use=uses[gate].cost,
+            running=uses[gate].running,
+            waiting=waiting[gate],
+        )
+        for gate in sorted(gates, key=lambda gate: (gate[0] == "g", gate))
+    ]

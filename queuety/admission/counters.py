@@ -1,0 +1,25 @@
+"""Named numbers that only grow."""
+
+from collections.abc import Mapping
+
+from django.db.models import F
+
+from queuety import db, tables
+
+RULES_REVISION = "rules"
+DEFERRALS = "deferrals:"
+BUDGET_BREACHES = "budget_breaches:"
+
+
+@db.transactional
+def add(amounts: Mapping[str, int]) -> None:
+    """Holds each counter's row until the commit, so call it in a short transaction or in none."""
+    for name in sorted(amounts):
+        db.dialect().ensure(tables.Counter._meta.db_table, {"name": name}, "name")
+        tables.Counter.objects.filter(name=name).update(value=F("value") + amounts[name])
+
+
+@db.patient
+def read(prefix: str) -> dict[str, int]:
+    rows = tables.Counter.objects.filter(name__startswith=prefix).values_list("name", "value")
+    return {name.removeprefix(prefix): value for name, value in rows}

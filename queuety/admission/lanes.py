@@ -1,0 +1,161 @@
+"""Lanes: parked jobs with equal terms wait in order, and the lane holds one place for them all.
+
+Moving a backlog from one gate to another, or resuming its queue, is therefore one row's change. Every
+parked job has a lane row. A lane is written only under the lock of its guard gate.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from queuety import clock, db, states, tables
+from queuety.admission.terms import TERMS_COLUMNS, Candidate, Refusal, Terms, terms_of
+
+COLUMNS = f"id, urgency, head_id, cost_units, gate, is_open, reason, due_at, {TERMS_COLUMNS}"
+WIDTH = 15
+ANY_OPEN_SQL = "EXISTS (SELECT 1 FROM queuety_lane WHERE is_open = TRUE)"
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    id: int
+    terms: Terms
+    urgency: int = 0
+    head_id: int = 0
+    cost: int = 0
+    gate: str | None = None
+    is_open: bool = False
+    reason: str | None = None
+    has_timer: bool = False
+    refusal: Refusal | None = None
+    is_empty: bool = False
+    # The head is known to have left, so the lane's jobs must be read before it is judged.
+    is_stale: bool = False
+    stored: tuple[Any, ...] | None = field(default=None, repr=False)
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.urgency, self.head_id
+
+    @property
+    def was_open(self) -> bool:
+        return self.stored is not None and bool(self.stored[4])
+
+    def lead_with(self, job: Candidate) -> None:
+        self.urgency, self.head_id, self.cost = job.urgency, job.id, job.cost
+        self.is_empty = self.is_stale = False
+
+    def wait(self, refusal: Refusal, *, is_open: bool = False) -> None:
+        self.refusal, self.gate, self.reason, self.is_open = refusal, refusal.gate, refusal.reason, is_open
+        self.has_timer = refusal.due_in is not None
+
+    def open(self, gate: str | None) -> None:
+        if not self.is_open:
+            self.reason = self.refusal = None
+        self.gate, self.is_open, self.has_timer = gate, True, False
+
+    def facts(self) -> tuple[Any, ...]:
+        return self.urgency, self.head_id, self.cost, self.gate, self.is_open, self.reason, self.has_timer
+
+
+def _from_rows(rows: Iterable[Sequence[Any]]) -> list[Lane]:
+    lanes = []
+    for row in rows:
+        lane = Lane(row[0], terms_of(row[0], row[8:WIDTH]), *row[1:5], bool(row[5]), row[6], bool(row[7]))
+        lane.stored = lane.facts()
+        lanes.append(lane)
+    return lanes
+
+
+def open_test(queue: str | None, refused: Collection[int]) -> tuple[str, list[str]]:
+    """The open lanes that a worker could take from, leaving out the demands that it has refused."""
+    test = "is_open = TRUE" + ("" if queue is None else " AND queue = %s")
+    if refused:
+        test += f" AND NOT (demand {db.dialect().among(refused)})"
+    return test, [] if queue is None else [queue]
+
+
+def read_open(
+    queue: str | None, refused: Collection[int], limit: int, also: str
+) -> tuple[list[Lane], Sequence[Any]]:
+    sql = db.dialect()
+    test, params = open_test(queue, refused)
+    rows = sql.fetch(
+        f"SELECT {COLUMNS}, {also} FROM queuety_lane{sql.using('queuety_lane_open')} "
+        f"WHERE {test} ORDER BY urgency, head_id LIMIT {limit:d}",
+        params,
+    )
+    return _from_rows(rows), rows[0][WIDTH:] if rows else ()
+
+
+def read_at(gates: Collection[str], limit: int, also: str) -> tuple[list[Lane], Sequence[Any]]:
+    """The first lanes in line at each gate."""
+    sql = db.dialect()
+    select = (
+        f"SELECT {COLUMNS}, {also} "
+        f"FROM queuety_lane{sql.using('queuety_lane_gate')} "
+        f"WHERE gate = {{each}} ORDER BY urgency, head_id LIMIT {limit:d}"
+    )
+    rows = sql.first_of_each(select, list(gates)) if gates else []
+    return _from_rows(rows), rows[0][WIDTH:] if rows else ()
+
+
+def read(ids: Collection[int]) -> list[Lane]:
+    if not ids:
+        return []
+    sql = db.dialect()
+    head = "(SELECT j.state FROM queuety_job j WHERE j.id = head_id AND j.lane = queuety_lane.id)"
+    rows = sql.fetch(f"SELECT {COLUMNS}, {head} FROM queuety_lane WHERE id {sql.among(ids)}")
+    lanes = _from_rows(rows)
+    for lane, row in zip(lanes, rows, strict=True):
+        lane.is_stale = row[WIDTH] != states.PARKED
+    return lanes
+
+
+def save(lanes: Collection[Lane]) -> None:
+    """Writes what has changed. Call it after the lanes' jobs have been parked or started."""
+    unread = {lane.id: lane for lane in lanes if lane.stored is None}
+    for stored in read(unread):
+        lane = unread.pop(stored.id)
+        # An earlier job leads the lane, so its standing decides.
+        lane.stored = lane.facts() if stored.key < lane.key and not stored.is_stale else stored.stored
+    new = (
+        {"id": lane.id, "demand": lane.terms.demand, **lane.terms.columns(), **_row(lane)}
+        for lane in unread.values()
+    )
+    db.insert_many(tables.Lane, new)
+    changed = [lane for lane in lanes if lane.stored not in (None, lane.facts()) and not lane.is_empty]
+    db.update_many(tables.Lane, [{"id": lane.id, **_row(lane)} for lane in changed])
+    _remove([lane.id for lane in lanes if lane.is_empty])
+
+
+def _row(lane: Lane) -> db.Row:
+    refusal = lane.refusal
+    due_in = refusal.due_in if refusal and lane.has_timer else None
+    return {
+        "urgency": lane.urgency,
+        "head_id": lane.head_id,
+        "cost_units": lane.cost,
+        "gate": lane.gate,
+        "is_open": lane.is_open,
+        "due_at": None if due_in is None else clock.sql(due_in),
+        "reason": refusal.reason if refusal else None,
+        "detail": refusal.detail if refusal else None,
+    }
+
+
+def _remove(ids: list[int]) -> None:
+    if not ids:
+        return
+    sql = db.dialect()
+    # A job that another transaction has locked was not seen, yet may stay. Its lane is left to the sweep.
+    parked = f"SELECT 1 FROM queuety_job j{sql.using('queuety_job_parked')} WHERE j.state = {states.PARKED}"
+    rows = sql.fetch(
+        f"SELECT l.id FROM queuety_lane l WHERE l.id {sql.among(ids)} "
+        f"AND ({parked} AND j.lane = l.id LIMIT 1) IS NOT NULL"
+    )
+    kept = {row[0] for row in rows}
+    if kept:
+        sql.execute(f"UPDATE queuety_lane SET is_open = FALSE, gate = NULL WHERE id {sql.among(kept)}")
+    if gone := set(ids) - kept:
+        sql.execute(f"DELETE FROM queuety_lane WHERE id {sql.among(gone)}")

@@ -1,0 +1,27 @@
+"""The gate locks that one transaction holds."""
+
+import zlib
+from collections.abc import Iterable
+
+from queuety import db
+
+# Gates share a fixed number of locks, so a million tenants need no million rows to lock.
+STRIPES = 256
+
+
+def _stripe(gate: str) -> int:
+    return zlib.crc32(gate.encode()) % STRIPES
+
+
+class GateLocks:
+    """Only a transaction that holds none may wait for them, and then in order: that rules out deadlock."""
+
+    def __init__(self) -> None:
+        self.stripes: set[int] = set()
+
+    def take(self, gates: Iterable[str]) -> set[str]:
+        """Returns those of the gates that are now held."""
+        by_gate = {gate: _stripe(gate) for gate in gates}
+        if wanted := sorted(set(by_gate.values()) - self.stripes):
+            self.stripes.update(db.dialect().lock_stripes(wanted, wait=not self.stripes))
+        return {gate for gate, stripe in by_gate.items() if stripe in self.stripes}

@@ -1,0 +1,149 @@
+"""Admission inside one transaction: lock, read, plan, and write where the refused jobs wait."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from queuety import db, states
+from queuety.admission import candidates, lanes, rules, usage
+from queuety.admission.gates import Ledger
+from queuety.admission.lanes import Lane
+from queuety.admission.locks import GateLocks
+from queuety.admission.plan import Plan, Scene, Taker
+from queuety.admission.pools import Served
+from queuety.admission.terms import Candidate, Refusal
+from queuety.text import printable
+
+logger = logging.getLogger("queuety.admission")
+
+RIVALS = 32
+
+
+class LeaseLost(Exception):
+    """The pool has been declared dead, so whatever it claimed would be taken from it."""
+
+
+class Nobody:
+    """Takes no job. For callers that only let waiting lanes move up."""
+
+    has_room = False
+    refused: Collection[int] = ()
+
+    def offer(self, job: Candidate, gated: bool) -> Refusal | bool:
+        return False
+
+
+class Session:
+    def __init__(
+        self, known: rules.Rules, served: Served, *, window: int, depth: int, pool_id: int | None = None
+    ) -> None:
+        """`window` bounds the jobs read from one place, and `depth` the lanes read from one line."""
+        self.rules = known
+        self.served = served
+        self.window = window
+        self.depth = depth
+        self.locks = GateLocks()
+        self.deferrals: Counter[str] = Counter()
+        alive = "1" if pool_id is None else f"(SELECT 1 FROM queuety_pool WHERE id = {pool_id:d})"
+        self.stamp = f"{rules.REVISION_SQL} AS revision, {alive} AS alive"
+
+    def lock_ready(self, queue: str | None) -> tuple[list[Candidate], bool]:
+        """The first ready jobs, and whether any lane may be open."""
+        ready, stamp = candidates.lock_ready(queue, self.window, f"{self.stamp}, {lanes.ANY_OPEN_SQL}")
+        self._check(stamp)
+        return ready, not stamp or bool(stamp[2])
+
+    def plan(
+        self,
+        scene: Scene,
+        taker: Taker,
+        *,
+        gates: Collection[str],
+        open_lanes: bool,
+        ids: Collection[int] = (),
+    ) -> Plan:
+        """Weighs the scene's ready jobs, the lines at `gates`, the open lanes, and the lanes `ids`."""
+        terms = {job.terms for job in scene.ready}
+        contested = {gate for each in terms for gate in self.rules.gates(each)}
+        wanted = {*gates, *contested}
+        if wanted or open_lanes or ids:
+            self._read_lanes(scene, taker, wanted, open_lanes, ids)
+        if contested:
+            own = {job.id for job in scene.ready}
+            scene.rivals = [job for job in candidates.peek_ready(scene.queue, RIVALS) if job.id not in own]
+        terms.update(lane.terms for lane in scene.lanes)
+        gated = any(map(self.rules.gates, terms))
+        uses = usage.running(scene.held) if gated else defaultdict(usage.Use)
+        usage.add_recent_starts(uses, {each.guard for each in terms if each.rate})
+        plan = Plan(scene, Ledger(self.rules, uses), taker, self._load, self.served)
+        plan.make()
+        return plan
+
+    def _read_lanes(
+        self, scene: Scene, taker: Taker, wanted: set[str], open_lanes: bool, ids: Collection[int]
+    ) -> None:
+        # A lane names its other gates only once it has been read, and is read again once they are held.
+        for _ in range(2):
+            scene.held |= self.locks.take(wanted)
+            lines: dict[str | None, list[Lane]] = defaultdict(list)
+            at_gates, stamp = lanes.read_at(scene.held, self.depth, self.stamp)
+            self._check(stamp)
+            for lane in sorted(at_gates, key=lambda lane: lane.key):
+                lines[lane.gate].append(lane)
+            if open_lanes:
+                lines[None], stamp = lanes.read_open(scene.queue, taker.refused, self.depth, self.stamp)
+                self._check(stamp)
+            found = {lane.id: lane for line in (*lines.values(), lanes.read(ids)) for lane in line}
+            for lane in found.values():
+                wanted.update(self.rules.gates(lane.terms), [lane.terms.guard])
+            if wanted <= scene.held:
+                break
+        scene.lanes = list(found.values())
+        scene.horizons += [(line[-1].key, gate) for gate, line in lines.items() if len(line) == self.depth]
+
+    def save(self, plan: Plan) -> None:
+        """Call after the plan's jobs have been started, or withdrawn."""
+        guarded = self.locks.take({plan.lanes[lane].terms.guard for lane in plan.parks})
+        for lane_id in list(plan.parks):
+            if (guard := plan.lanes[lane_id].terms.guard) not in guarded:
+                plan.needs.add(guard)
+                del plan.parks[lane_id], plan.lanes[lane_id]
+        self._park(plan)
+        lanes.save(plan.lanes.values())
+        usage.record_starts(job.terms for job in plan.starts)
+        if any(lane.is_open and not lane.was_open for lane in plan.lanes.values()):
+            db.wake_workers()
+
+    def _park(self, plan: Plan) -> None:
+        sql = db.dialect()
+        in_own_lane = []
+        for lane_id, jobs in plan.parks.items():
+            refusal = plan.lanes[lane_id].refusal
+            assert refusal is not None
+            self.deferrals[refusal.reason] += len(jobs)
+            in_own_lane += [job.id for job in jobs if job.lane == lane_id]
+            if moved := [job.id for job in jobs if job.lane != lane_id]:
+                change = f"state = {states.PARKED}, lane = {lane_id:d}"
+                sql.execute(f"UPDATE queuety_job SET {change} WHERE id {sql.among(moved)}")
+            if refusal.reason == "over_budget":
+                _warn_over_budget(jobs, refusal)
+        if in_own_lane:
+            sql.execute(f"UPDATE queuety_job SET state = {states.PARKED} WHERE id {sql.among(in_own_lane)}")
+
+    def _load(self, lane: int) -> tuple[list[Candidate], bool]:
+        jobs = candidates.lock_parked(lane, self.window + 1)
+        return jobs, len(jobs) > self.window
+
+    def _check(self, stamp: Sequence[Any]) -> None:
+        if stamp and not stamp[1]:
+            raise LeaseLost
+        if stamp and not self.rules.is_current(stamp[0]):
+            self.rules = rules.load()
+
+
+def _warn_over_budget(jobs: list[Candidate], refusal: Refusal) -> None:
+    first = jobs[0]
+    others = f" and {len(jobs) - 1} more" if len(jobs) > 1 else ""
+    message = printable(f"Job {first.id} ({first.terms.handler}){others} is over_budget: {refusal.detail}")
+    db.after_commit(lambda: logger.warning("%s", message, extra={"job_id": first.id, "workflow_id": None}))

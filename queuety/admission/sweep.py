@@ -1,0 +1,57 @@
+"""Lets waiting lanes move when no job's end will: after a cancel, a rule change, a deletion or a crash."""
+
+from collections.abc import Collection
+
+from queuety import db, tables
+from queuety.admission import rules
+from queuety.admission.plan import Plan, Scene
+from queuety.admission.pools import Served
+from queuety.admission.session import Nobody, Session
+
+LANES_PER_PASS = 100
+MOST_ROUNDS = 8
+
+
+def reconsider(*, gates: Collection[str] = (), lanes: Collection[int] = ()) -> int:
+    """Opens the lanes whose first job now fits, and returns how many."""
+    opened = 0
+    for round_number in range(MOST_ROUNDS):
+        plan = _round(gates, lanes, min(8 * 4**round_number, 512))
+        opened += sum(lane.is_open and not lane.was_open for lane in plan.lanes.values())
+        if not plan.needs and not plan.cut_short:
+            break
+        gates = {*gates, *plan.needs}
+    return opened
+
+
+@db.transactional
+def _round(gates: Collection[str], lanes: Collection[int], depth: int) -> Plan:
+    session = Session(rules.load(), Served(), window=depth, depth=depth)
+    plan = session.plan(Scene(None, []), Nobody(), gates=gates, open_lanes=False, ids=lanes)
+    session.save(plan)
+    return plan
+
+
+class Sweep:
+    """Goes round all the lanes, a bounded number at a time."""
+
+    def __init__(self) -> None:
+        self.after = -1
+
+    def step(self) -> int:
+        lanes = tables.Lane.objects.filter(id__gt=self.after).order_by("id").values_list("id", flat=True)
+        ids = db.patient(list)(lanes[:LANES_PER_PASS])
+        self.after = ids[-1] if len(ids) == LANES_PER_PASS else -1
+        return reconsider(lanes=ids) if ids else 0
+
+    @property
+    def came_round(self) -> bool:
+        return self.after == -1
+
+
+def everything() -> int:
+    sweep = Sweep()
+    opened = sweep.step()
+    while not sweep.came_round:
+        opened += sweep.step()
+    return opened

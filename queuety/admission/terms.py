@@ -1,0 +1,99 @@
+"""Jobs as admission sees them."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from queuety.db import Row
+
+MAX_GROUPS = 4
+GROUP_COLUMNS = ("group_1", "group_2", "group_3", "group_4")
+TERMS_COLUMNS = "handler, queue, options, " + ", ".join(GROUP_COLUMNS)
+DEFAULT_MAX_ATTEMPTS = 3
+
+
+def queue_gate(name: str) -> str:
+    return f"q:{name}"
+
+
+def group_gate(name: str) -> str:
+    return f"g:{name}"
+
+
+def digest(*parts: object) -> int:
+    """Fits a signed 64-bit column."""
+    text = "\0".join(map(str, parts))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
+
+
+class Terms:
+    """Everything about a job but its arguments, priority and cost. Jobs with equal terms share a lane."""
+
+    def __init__(self, handler: str, queue: str, options: str, *groups: str | None) -> None:
+        self.handler = handler
+        self.queue = queue
+        self.options_text = options
+        self.groups = tuple(filter(None, groups))
+        self.options: dict[str, Any] = json.loads(options)
+        self.limit: int | None = self.options.get("concurrency_limit")
+        self.rate: Sequence[float] | None = self.options.get("rate_limit")
+        self.memory_mb: float = self.options.get("memory_mb", 0)
+        self.atomic: bool = self.options.get("atomic", False)
+        self.max_attempts: int = self.options.get("max_attempts", DEFAULT_MAX_ATTEMPTS)
+        self.queue_gate = queue_gate(queue)
+        self.group_gates = tuple(map(group_gate, self.groups))
+        # Whoever writes the lane holds this gate's lock.
+        self.guard = self.group_gates[0] if self.groups else self.queue_gate
+        self.lane = digest(handler, queue, options, *self.groups)
+        self.demand = digest(handler, options)
+
+    def columns(self) -> Row:
+        groups = self.groups + (None,) * (MAX_GROUPS - len(self.groups))
+        named = {"handler": self.handler, "queue": self.queue, "options": self.options_text}
+        return named | dict(zip(GROUP_COLUMNS, groups, strict=True))
+
+    def lane_over_budget(self, cost: int) -> int:
+        """A job that can never fit steps aside into this lane, so as not to hold up its own."""
+        return digest(self.lane, cost)
+
+
+_by_lane: dict[int, Terms] = {}
+
+
+def terms_of(lane: int, columns: Sequence[Any]) -> Terms:
+    """Parses TERMS_COLUMNS once per lane."""
+    terms = _by_lane.get(lane)
+    if terms is None:
+        if len(_by_lane) >= 4096:
+            _by_lane.clear()
+        terms = _by_lane[lane] = Terms(*columns)
+    return terms
+
+
+class Candidate(NamedTuple):
+    """A job row as it was read for a claim. `attempts` does not count the attempt about to be made."""
+
+    urgency: int
+    id: int
+    lane: int
+    cost: int
+    flags: int
+    attempts: int
+    after_id: int | None
+    owner_kind: int
+    owner_id: int | None
+    owner_slot: int | None
+    payload: str | None
+    terms: Terms
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why a job may not start. With a gate, the job holds its place there."""
+
+    reason: str
+    detail: str
+    gate: str | None = None
+    due_in: float | None = None

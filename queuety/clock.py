@@ -1,0 +1,73 @@
+"""Time, as the database tells it. A host's own clock decides nothing that other hosts see."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from django.conf import settings
+from django.db.models import DateTimeField, Expression
+from django.utils import timezone
+
+from queuety import db
+
+_offset = 0.0
+
+
+def sql(plus: float = 0) -> db.Sql:
+    """The database's time, `plus` seconds on, as SQL for a statement that has parameters."""
+    return db.Sql(db.dialect().now(plus + _offset))
+
+
+class Now(Expression):
+    """The same for the ORM."""
+
+    def __init__(self, plus: float = 0) -> None:
+        super().__init__(output_field=DateTimeField())
+        self.plus = plus
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
+        return db.dialect_of(connection).now(self.plus + _offset), ()
+
+
+def now() -> datetime:
+    """Asks the database. Always aware; use `aware` on a model's value before comparing."""
+    return from_database(db.dialect().fetch(f"SELECT {sql()}")[0][0])
+
+
+def from_database(value: Any) -> datetime:
+    """A time that plain SQL returned, as an aware datetime."""
+    moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+    if moment.tzinfo is not None:
+        return moment.astimezone(UTC)  # type: ignore[no-any-return]
+    # Without USE_TZ, Django has PostgreSQL answer in local time. The others hold UTC.
+    return aware(moment) if db.connection().vendor == "postgresql" else moment.replace(tzinfo=UTC)
+
+
+def to_database(moment: datetime) -> Any:
+    """A datetime as a parameter of plain SQL."""
+    return db.dialect().timestamp(aware(moment))
+
+
+def aware(moment: datetime) -> datetime:
+    """A naive time is in TIME_ZONE, as everywhere in Django."""
+    if timezone.is_naive(moment):
+        moment = moment.replace(tzinfo=timezone.get_default_timezone())
+    return moment.astimezone(UTC)
+
+
+def for_project(moment: datetime) -> datetime:
+    """An aware time in the form that the project's USE_TZ asks for."""
+    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+@contextlib.contextmanager
+def moved(seconds: float) -> Iterator[None]:
+    """For tests: this process sees the database's clock that far ahead."""
+    global _offset
+    before = _offset
+    _offset += seconds
+    try:
+        yield
+    finally:
+        _offset = before

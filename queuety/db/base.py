@@ -1,0 +1,103 @@
+"""The portable form of every statement that a database may override."""
+
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from queuety.db import statements
+from queuety.db.statements import Row
+
+
+class Dialect:
+    lock_rows = " FOR UPDATE"
+    skip_locked = " FOR UPDATE SKIP LOCKED"
+    # A collation under which text compares byte by byte.
+    exact_collation: str | None = None
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+    def fetch(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return list(cursor.fetchall())
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
+        """Returns the number of rows matched."""
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return int(cursor.rowcount)
+
+    def now(self, plus: float) -> str:
+        raise NotImplementedError
+
+    def timestamp(self, moment: datetime) -> Any:
+        """An aware datetime as a query parameter."""
+        return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
+
+    def among(self, ids: Iterable[int]) -> str:
+        """The right-hand side of a test for one of some integers, at least one."""
+        return f"IN ({statements.integers(ids)})"
+
+    def using(self, index: str) -> str:
+        """Follows a table's name, for a planner that needs telling."""
+        return ""
+
+    def first_of_each(self, select: str, values: Sequence[str]) -> list[Any]:
+        """Runs a SELECT that has a LIMIT once per value, which stands in it as {each}."""
+        rows = []
+        for start in range(0, len(values), 100):
+            chunk = values[start : start + 100]
+            parts = (f"SELECT * FROM ({select.format(each='%s')}) p{n}" for n in range(len(chunk)))
+            rows += self.fetch(" UNION ALL ".join(parts), chunk)
+        return rows
+
+    def insert(self, table: str, rows: Sequence[Row], types: dict[str, str]) -> list[int]:
+        """Inserts rows that have the same keys, and returns their ids in order."""
+        sql, params = statements.insert_values(table, rows)
+        return sorted(row[0] for row in self.fetch(f"{sql} RETURNING id", params))
+
+    def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: str) -> int:
+        """Gives each row, found by its "id", its own values."""
+        fixed, varying = statements.split(rows)
+        assignments, params = statements.assignments(fixed)
+        for column, values in varying.items():
+            if column != "id":
+                marks, own = statements.placeholders(values)
+                cases = " ".join(f"WHEN {row['id']:d} THEN {m}" for row, m in zip(rows, marks, strict=True))
+                assignments.append(f"{column} = CASE id {cases} END")
+                params += own
+        ids = self.among(row["id"] for row in rows)
+        return self.execute(f"UPDATE {table} SET {', '.join(assignments)} WHERE id {ids}{where}", params)
+
+    def ensure(self, table: str, row: Row, key: str) -> None:
+        """Inserts the row unless one with its primary key, `key`, exists."""
+        sql, params = statements.insert_values(table, [row])
+        self.execute(f"{sql} ON CONFLICT ({key}) DO NOTHING", params)
+
+    def lock_stripes(self, stripes: Sequence[int], *, wait: bool) -> Collection[int]:
+        """Takes gate locks, in the order given, until the transaction ends. Returns those taken."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def beginning(self) -> Iterator[None]:
+        """Surrounds the start of one of Queuety's own transactions."""
+        yield
+
+    def begun(self, *, outermost: bool) -> None:
+        """The first thing done inside a transaction or savepoint of Queuety's."""
+
+    def limit_silence(self, seconds: float) -> None:
+        """Has the server end this transaction if the process freezes or is cut off while it holds locks."""
+
+    def allow_silence(self) -> None:
+        """Undoes limit_silence once the transaction has ended."""
+
+    def is_conflict(self, error: BaseException) -> bool:
+        """Whether the transaction lost to another and can simply be run again."""
+        raise NotImplementedError
+
+    def in_transaction(self) -> bool:
+        """Whether the driver knows of an open transaction, even one begun behind Django's back."""
+        return False

@@ -1,0 +1,55 @@
+"""Writes of many rows in few statements, without model instances.
+
+A row is a dict of column names and plain values (text, numbers, None), or `Sql` for an expression.
+All the rows of one call have the same keys, in the same order. Call these inside a transaction.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from django.db import connections
+from django.db.models import Model
+
+from queuety.db.current import alias, dialect
+from queuety.db.statements import Row
+
+ROWS_PER_STATEMENT = 1000
+# Well under MySQL's default packet size, even if every character needs four bytes.
+CHARACTERS_PER_STATEMENT = 1_000_000
+
+
+def insert_many(model: type[Model], rows: Iterable[Row]) -> list[int]:
+    """Returns the ids that the database gave, in order. A column left out needs a database default."""
+    db = dialect()
+    ids = []
+    for chunk in _chunks(rows):
+        ids += db.insert(model._meta.db_table, chunk, _types(model, alias()))
+    return ids
+
+
+def update_many(model: type[Model], rows: Iterable[Row], where: str = "") -> int:
+    """Finds each row by its "id" and the SQL condition `where`. Returns the number matched."""
+    db = dialect()
+    condition = f" AND {where}" if where else ""
+    table = model._meta.db_table
+    return sum(db.update(table, chunk, _types(model, alias()), condition) for chunk in _chunks(rows))
+
+
+def _chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    chunk: list[Row] = []
+    characters = 0
+    for row in rows:
+        length = sum([len(value) for value in row.values() if type(value) is str])
+        if chunk and (len(chunk) >= ROWS_PER_STATEMENT or characters + length > CHARACTERS_PER_STATEMENT):
+            yield chunk
+            chunk, characters = [], 0
+        chunk.append(row)
+        characters += length
+    if chunk:
+        yield chunk
+
+
+@functools.cache
+def _types(model: Any, using: str) -> dict[str, str]:
+    return {field.column: field.cast_db_type(connections[using]) for field in model._meta.concrete_fields}

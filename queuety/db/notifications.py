@@ -1,0 +1,68 @@
+"""Wake-ups for idle workers, on PostgreSQL. Polling alone is correct; these only make it sooner."""
+
+import contextlib
+import time
+from typing import Any
+
+from django.db import Error
+
+from queuety.db.current import connection, dialect
+from queuety.db.transactions import after_commit
+
+CHANNEL = "queuety"
+# A woken worker polls again after this long, so it finds the work of the notifications left unsent.
+THINNING = 0.01
+
+_last_sent = 0.0
+
+
+def wake_workers() -> None:
+    """Sent after the commit, because a commit that notifies takes a lock on the whole cluster."""
+    if connection().vendor == "postgresql":
+        after_commit(_notify)
+
+
+def _notify() -> None:
+    global _last_sent
+    if time.monotonic() - _last_sent >= THINNING:
+        _last_sent = time.monotonic()
+        dialect().execute(f"NOTIFY {CHANNEL}")
+
+
+class Listener:
+    """Listens on the thread's own connection, and again whenever that has been replaced."""
+
+    def __init__(self) -> None:
+        self.raw: Any = None
+        self.listening = False
+        self.notified = False
+
+    def socket(self) -> int | None:
+        """What to wait on, or None if there are no notifications here."""
+        wrapper = connection()
+        if wrapper.vendor != "postgresql" or wrapper.connection is None:
+            return None
+        if wrapper.connection is not self.raw:
+            self._listen(wrapper.connection)
+        return self.raw.fileno() if self.listening and not self.raw.closed else None
+
+    def _listen(self, raw: Any) -> None:
+        db = dialect()
+        # A pooler invents the process id, and would pass our notifications on to its other clients.
+        direct = db.fetch("SELECT pg_backend_pid()")[0][0] == raw.info.backend_pid
+        self.listening = direct and hasattr(raw, "add_notify_handler")
+        if self.listening:
+            raw.add_notify_handler(self._note)
+            db.execute(f"LISTEN {CHANNEL}")
+        self.raw = raw
+
+    def _note(self, notification: object) -> None:
+        self.notified = True
+
+    def read(self) -> None:
+        """Call when the socket is readable. A broken connection is left for the next query to find."""
+        self.notified = True
+        with contextlib.suppress(Error), connection().wrap_database_errors:
+            self.raw.pgconn.consume_input()
+            while self.raw.pgconn.notifies():
+                pass

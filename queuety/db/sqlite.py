@@ -1,0 +1,81 @@
+"""What differs on SQLite."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+from queuety.db import statements
+from queuety.db.base import Dialect
+from queuety.db.statements import Row, Sql
+
+
+class SQLite(Dialect):
+    """One writer at a time, so the write lock stands in for every other."""
+
+    lock_rows = skip_locked = ""
+
+    def now(self, plus: float) -> str:
+        # Six digits of fraction, as Python writes them, because the values are compared as text.
+        return f"strftime('%%Y-%%m-%%d %%H:%%M:%%f000', 'now', '{plus:+.3f} seconds')"
+
+    def using(self, index: str) -> str:
+        return f" INDEXED BY {index}"
+
+    def insert(self, table: str, rows: Sequence[Row], types: dict[str, str]) -> list[int]:
+        def statement(row: Row) -> str:
+            id_last = dict(sorted(row.items(), key=lambda item: item[0] == "id"))
+            return statements.insert_values(table, [id_last])[0]
+
+        for sql, params in _alike(rows, statement):
+            with self.connection.cursor() as cursor:
+                if len(rows) == 1:
+                    cursor.execute(sql, params[0])
+                    return [cursor.lastrowid]
+                cursor.executemany(sql, params)
+        last = self.fetch("SELECT last_insert_rowid()")[0][0]
+        return list(range(last - len(rows) + 1, last + 1))
+
+    def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: str) -> int:
+        def statement(row: Row) -> str:
+            return f"UPDATE {table} SET {', '.join(statements.assignments(row)[0])} WHERE id = %s{where}"
+
+        matched = 0
+        for sql, params in _alike(rows, statement):
+            with self.connection.cursor() as cursor:
+                cursor.executemany(sql, params)
+                matched += cursor.rowcount
+        return matched
+
+    def lock_stripes(self, stripes: Sequence[int], *, wait: bool) -> Collection[int]:
+        return stripes
+
+    @contextlib.contextmanager
+    def beginning(self) -> Iterator[None]:
+        # A transaction that reads before it writes fails at once on a busy database, without waiting.
+        self.connection.ensure_connection()
+        mode, self.connection.transaction_mode = self.connection.transaction_mode, "IMMEDIATE"
+        try:
+            yield
+        finally:
+            self.connection.transaction_mode = mode
+
+    def begun(self, *, outermost: bool) -> None:
+        if not outermost:
+            self.execute("UPDATE queuety_gate_lock SET id = id WHERE id = -1")
+
+    def is_conflict(self, error: BaseException) -> bool:
+        return "is locked" in str(error)
+
+    def in_transaction(self) -> bool:
+        return bool(self.connection.connection.in_transaction)
+
+
+def _alike(rows: Sequence[Row], statement: Callable[[Row], str]) -> Iterator[tuple[str, list[list[Any]]]]:
+    """Each run of rows that one statement serves, with their parameters, of which an id is the last."""
+    for _, group in itertools.groupby(rows, statements.expressions):
+        run = list(group)
+        sql = statement(run[0])
+        columns = [column for column, value in run[0].items() if type(value) is not Sql and column != "id"]
+        columns += ["id"] * ("id" in run[0])
+        yield sql, [[row[column] for column in columns] for row in run]

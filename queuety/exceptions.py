@@ -1,0 +1,57 @@
+"""Every exception that Queuety raises, or that a handler raises to speak to it."""
+
+import math
+from datetime import timedelta
+
+from django.core.exceptions import ImproperlyConfigured
+
+LONGEST_WAIT = timedelta(days=365 * 100).total_seconds()
+
+
+class QueuetyError(Exception):
+    """The base of all of Queuety's exceptions."""
+
+
+class NotFound(QueuetyError, LookupError):
+    """Nothing has that id or key."""
+
+
+class InvalidOptions(QueuetyError, ValueError):
+    """An option, name or definition that cannot work."""
+
+
+class InvalidPayload(QueuetyError, ValueError):
+    """A value that cannot be stored."""
+
+
+class InvalidTransition(QueuetyError):
+    """The current status does not allow the call."""
+
+
+class BudgetExceeded(QueuetyError):
+    """The work would pass, or has passed, a run's budget."""
+
+
+class InvalidSetting(QueuetyError, ImproperlyConfigured):
+    """A QUEUETY_* setting or environment variable has a wrong value."""
+
+
+class Retry(QueuetyError):
+    """Raised by a handler to run again later without spending an attempt."""
+
+    def __init__(self, after: float | timedelta | None = None) -> None:
+        seconds = after.total_seconds() if isinstance(after, timedelta) else after
+        if seconds is not None and not (
+            isinstance(seconds, int | float) and math.isfinite(seconds) and seconds <= LONGEST_WAIT
+        ):
+            raise InvalidOptions(f"Retry(after=...) takes seconds or a timedelta, not {after!r}.")
+        # A provider's "retry at" time may already have passed.
+        self.after = None if seconds is None else max(0.0, seconds)
+        super().__init__(self.after)
+
+    def __str__(self) -> str:
+        return "the handler asked to run again" + ("" if self.after is None else f" in {self.after:g} s")
+
+
+class Fail(QueuetyError):
+    """Raised by a handler to bury its job at once."""

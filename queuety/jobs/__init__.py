@@ -1,0 +1,1 @@
+"""A job's life, from dispatch to removal. Nothing here knows what owns a job."""

@@ -1,0 +1,98 @@
+"""A handler's name and options as plain data: all that enqueueing its jobs takes, with no import."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from queuety import clock, states
+from queuety.admission.terms import Terms
+from queuety.db import Row
+from queuety.jobs import groups
+
+# A claim reads longer payloads only for the jobs that it takes.
+LARGE_PAYLOAD = 4096
+NO_ARGUMENTS = "[[],{}]"
+# The options that travel with the job. The others have columns, or are used up by the dispatch.
+STORED = (
+    "max_attempts",
+    "backoff",
+    "timeout",
+    "concurrency_limit",
+    "rate_limit",
+    "memory_mb",
+    "atomic",
+    "on_failure",
+    "given",
+)
+
+
+class Blueprint:
+    def __init__(self, name: str, path: str | None, options: Mapping[str, Any]) -> None:
+        """`options` have been through `options.checked`."""
+        self.name = name
+        self.path = path
+        self.options = {key: value for key, value in options.items() if value is not None}
+        self.queue: str = self.options.get("queue", "default")
+        self.cost_units: int = self.options.get("cost_units", 1)
+        self.templates: list[str] = self.options.get("concurrency_group", [])
+        self.placeholders = [name for template in self.templates for name in groups.placeholders(template)]
+        self._rows: dict[tuple[str, ...], Row] = {}
+
+    def to_data(self) -> dict[str, Any]:
+        return {"name": self.name, "path": self.path, "options": self.options}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "Blueprint":
+        return cls(data["name"], data["path"], data["options"])
+
+    def row(
+        self,
+        payload: str = NO_ARGUMENTS,
+        shape: str = "0",
+        values: Mapping[str, Any] | None = None,
+        *,
+        owner: tuple[int, int, int] | None = None,
+        solo: bool = False,
+    ) -> Row:
+        """A job to insert. It needs no database, and raises InvalidOptions if a group cannot be filled.
+
+        `shape` says how the handler will be called: the number of positional arguments, then any keyword
+        names, with commas. `values` fill the groups' placeholders. `owner` is a kind, an id and a slot.
+        """
+        key = (shape, *(groups.fill(template, values or {}) for template in self.templates))
+        if key not in self._rows:
+            if len(self._rows) >= 4096:
+                self._rows.clear()
+            self._rows[key] = self._shared_columns(shape, key[1:])
+        flags = states.SOLO | states.LARGE if len(payload) > LARGE_PAYLOAD else states.SOLO * solo
+        row = {**self._rows[key], "payload": payload, "flags": flags}
+        if owner is not None:
+            row["owner_kind"], row["owner_id"], row["owner_slot"] = owner
+        return row
+
+    def _shared_columns(self, shape: str, names: tuple[str, ...]) -> Row:
+        options = self.options
+        if not names and ("concurrency_limit" in options or "rate_limit" in options):
+            names = (self.name,)
+        stored = {key: options[key] for key in STORED if key in options} | {"shape": shape}
+        if self.path not in (None, self.name):
+            stored["path"] = self.path
+        text = json.dumps(stored, separators=(",", ":"), sort_keys=True)
+        terms = Terms(self.name, self.queue, text, *dict.fromkeys(names))
+        priority = options.get("priority", 0)
+        return {**terms.columns(), "lane": terms.lane, "urgency": -priority, "cost_units": self.cost_units}
+
+    def timing(self) -> Row:
+        """The columns that say when the job may start."""
+        options = self.options
+        run_at: Any = None
+        if options.get("delay"):
+            run_at = clock.sql(options["delay"])
+        elif "run_at" in options:
+            run_at = clock.to_database(options["run_at"])
+        state = states.READY if run_at is None else states.SCHEDULED
+        return {"state": state, "run_at": run_at, "after_id": options.get("after")}
+
+    def hook_row(self, subject_id: int) -> Row:
+        """A job that is called with one id. See `Handler.hook_blueprint`."""
+        return self.row(f"[[{subject_id:d}],{{}}]", "1", dict.fromkeys(self.placeholders, subject_id))

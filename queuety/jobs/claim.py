@@ -1,0 +1,142 @@
+"""A worker's turn at the database: record what has ended and claim what comes next, in one transaction."""
+
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from queuety import clock, db, states
+from queuety.admission import rules
+from queuety.admission.plan import Plan, Scene
+from queuety.admission.pools import Served
+from queuety.admission.session import Session
+from queuety.admission.terms import Candidate
+from queuety.jobs import dependencies, record
+from queuety.jobs.desk import Desk
+from queuety.jobs.outcome import Outcome
+
+# The most jobs that one transaction looks at, which is also the most that it parks.
+WIDEST = 5000
+DEEPEST = 512
+
+
+def new_id() -> int:
+    """Random, so that no token, worker or pool is ever taken for an earlier one."""
+    return secrets.randbits(62) + 1
+
+
+@dataclass
+class Turn:
+    token: int
+    batches: list[list[Candidate]] = field(default_factory=list)
+    # There may be more to take at once, so do not sleep.
+    again: bool = False
+    moved: int = 0
+    read: int = 0
+    cut_short: bool = False
+    needs: set[str] = field(default_factory=set)
+    deferrals: Counter[str] = field(default_factory=Counter)
+
+
+class Claimer:
+    def __init__(self, queues: Sequence[str] = (), pool_id: int | None = None, worker_id: int | None = None):
+        self.queues = tuple(queues)
+        self.pool_id = pool_id
+        self.worker_id = worker_id
+        self.rules: rules.Rules | None = None
+        # Gates whose lines must be looked at, because a job has left them or a lock was missed.
+        self.gates: set[str] = set()
+        # Both start small, since rows that are locked and not taken are hidden from other workers.
+        self.window = 1
+        self.depth = 0
+
+    def turn(self, outcomes: Sequence[Outcome], desk: Desk, token: int, *, count_only: bool = False) -> Turn:
+        """With `count_only`, the desk is filled and refused jobs are parked, but nothing starts."""
+        try:
+            turn = self._transaction(outcomes, desk, token, count_only, hopeful=True)
+        except record.Surprise:
+            turn = self._transaction(outcomes, desk, token, count_only, hopeful=False)
+        self.gates = turn.needs
+        self._adapt(turn, desk)
+        turn.again |= desk.judge.study()
+        return turn
+
+    def leave(self, job: Candidate) -> None:
+        """The job no longer runs, so the lines at its gates may move."""
+        terms = job.terms
+        self.gates.update(self.rules.gates(terms) if self.rules else terms.group_gates)
+
+    @db.transactional
+    def _transaction(
+        self, outcomes: Sequence[Outcome], desk: Desk, token: int, count_only: bool, hopeful: bool
+    ) -> Turn:
+        desk.clear()
+        self.rules = self.rules or rules.load()
+        record.record(outcomes, hopeful=hopeful)
+        for job in {outcome.job.terms: outcome.job for outcome in outcomes}.values():
+            self.leave(job)
+        session = Session(
+            self.rules,
+            Served(self.queues),
+            window=max(self.window, desk.slots),
+            depth=max(self.depth, min(desk.slots, 30) + 2),
+            pool_id=self.pool_id if desk.has_room else None,
+        )
+        turn = Turn(token)
+        for queue in self.queues or [None]:
+            plan = self._plan(session, queue, desk, turn)
+            if count_only:
+                plan.withdraw_starts()
+            self._start(plan.starts, desk, token)
+            session.save(plan)
+            turn.needs |= plan.needs
+            turn.moved += sum(map(len, plan.parks.values()))
+            turn.cut_short |= plan.cut_short
+            # A later queue waits until this one is known to have nothing.
+            if not desk.has_room or plan.cut_short or plan.needs:
+                break
+        self.rules = session.rules
+        turn.batches, turn.deferrals = desk.batches, session.deferrals
+        return turn
+
+    def _plan(self, session: Session, queue: str | None, desk: Desk, turn: Turn) -> Plan:
+        ready, open_lanes = session.lock_ready(queue) if desk.has_room else ([], False)
+        scene = Scene(queue, dependencies.sort_out(ready))
+        if len(ready) == session.window:
+            scene.horizons.append((ready[-1][:2], None))
+        turn.read += len(ready)
+        turn.moved += len(ready) - len(scene.ready)
+        plan = session.plan(scene, desk, gates=self.gates, open_lanes=open_lanes)
+        if len(scene.ready) > len(plan.starts) + sum(map(len, plan.parks.values())):
+            # Other workers may have skipped these rows and gone to sleep.
+            db.wake_workers()
+        return plan
+
+    def _start(self, jobs: list[Candidate], desk: Desk, token: int) -> None:
+        if not jobs:
+            return
+        sql = db.dialect()
+        # Until a batch's jobs are told apart, no one of them can be blamed for a crash.
+        batched = {job.id for batch in desk.batches if len(batch) > 1 for job in batch}
+        ids = {job.id for job in jobs}
+        for group, flag in ((ids - batched, 0), (ids & batched, states.BATCHED)):
+            if group:
+                sql.execute(
+                    f"UPDATE queuety_job SET state = {states.RUNNING}, attempts = attempts + 1, "
+                    f"flags = (flags & ~{states.BATCHED}) | {flag}, started_at = {clock.sql()}, "
+                    f"token = %s, pool_id = %s, worker_id = %s WHERE id {sql.among(group)}",
+                    [token, self.pool_id, self.worker_id],
+                )
+
+    def _adapt(self, turn: Turn, desk: Desk) -> None:
+        taken = sum(map(len, turn.batches))
+        could_widen = self.window < WIDEST
+        if turn.cut_short and not desk.wants_more:
+            self.window = min(max(self.window, desk.slots) * 8, WIDEST)
+            self.depth = min(max(self.depth, 4) * 4, DEEPEST)
+        elif turn.cut_short:
+            self.window = min(max(taken, self.window) * 8, desk.batch_size * desk.slots)
+        else:
+            self.window, self.depth = max(1, taken + taken // 8), 0
+        progress = bool(taken or turn.moved)
+        turn.again = bool(turn.needs) or (turn.cut_short and (progress or could_widen))

@@ -1,0 +1,126 @@
+"""`@queuety.handler`, and dispatch by name."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from queuety import codec
+from queuety.exceptions import InvalidOptions
+from queuety.jobs import enqueue, options, registry
+from queuety.jobs.blueprint import Blueprint
+from queuety.jobs.handlers import Handler
+from queuety.jobs.options import DISPATCH_OPTIONS, HANDLER_OPTIONS, DispatchOptions, HandlerOptions
+from queuety.text import brief, checked_name
+
+P = ParamSpec("P")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Handles(Protocol[P, R_co]):
+    def handle(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+
+class HandlerClass(Protocol[P, R_co]):
+    """How a type checker sees a decorated class: still a class, and with a handler's methods."""
+
+    def __call__(self) -> Handles[P, R_co]: ...
+    def using(self, **overrides: Unpack[DispatchOptions]) -> Handler[P, R_co]: ...
+    def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> int: ...
+    async def adispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> int: ...
+    def dispatch_many(self, arguments: Iterable[Mapping[str, Any]]) -> list[int]: ...
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(self, target: type[Handles[P, R]], /) -> HandlerClass[P, R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, target: Callable[P, R], /) -> Handler[P, R]: ...
+
+
+@overload
+def handler(target: type[Handles[P, R]], /) -> HandlerClass[P, R]: ...  # type: ignore[overload-overlap]
+@overload
+def handler(target: Callable[P, R], /) -> Handler[P, R]: ...
+@overload
+def handler(*, name: str | None = None, **given: Unpack[HandlerOptions]) -> Decorator: ...
+def handler(target: Any = None, /, *, name: str | None = None, **given: Any) -> Any:
+    """Marks a function, or a class with a `handle` method, as code that Queuety may run."""
+    checked = options.checked(given)
+
+    def decorate(target: Any) -> Any:
+        if inspect.isclass(target):
+            return _decorate_class(target, name, checked)
+        if not callable(target) or getattr(target, "__name__", "<lambda>") == "<lambda>":
+            raise InvalidOptions(
+                f"@queuety.handler takes a named function or a class, not {brief(target)}. "
+                "Its options, the name too, are given by keyword."
+            )
+        return _registered(target, name, checked)
+
+    return decorate if target is None else decorate(target)
+
+
+def _registered(target: Any, name: str | None, given: Mapping[str, Any]) -> Handler[..., Any]:
+    path = f"{target.__module__}.{target.__qualname__}"
+    result: Handler[..., Any] = Handler(
+        target, checked_name(path if name is None else name, "name"), path, given
+    )
+    registry.register(result)
+    return result
+
+
+def _decorate_class(cls: Any, name: str | None, given: Mapping[str, Any]) -> Any:
+    if not callable(getattr(cls, "handle", None)):
+        raise InvalidOptions(f"The class {cls.__qualname__} needs a handle method to be a handler.")
+    own = {key: getattr(cls, key) for key in HANDLER_OPTIONS if hasattr(cls, key)}
+    # A name is never inherited: two classes cannot share one.
+    own["name"] = vars(cls).get("name")
+    if hasattr(cls, "config"):
+        config = cls().config()
+        if not isinstance(config, Mapping):
+            raise InvalidOptions(f"{cls.__qualname__}.config() must return a dict, not {brief(config)}.")
+        own.update(config)
+    own_name = own.pop("name")
+    cls.queuety_handler = _registered(cls, name or own_name, {**options.checked(own), **given})
+    for method in ("using", "dispatch", "adispatch", "dispatch_many"):
+        setattr(cls, method, _Forwarded(method))
+    return cls
+
+
+class _Forwarded:
+    """Refuses on an undecorated subclass, which would otherwise dispatch its parent."""
+
+    def __init__(self, method: str) -> None:
+        self.method = method
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        if "queuety_handler" not in vars(owner):
+            raise AttributeError(f"{owner.__qualname__} is not decorated with @queuety.handler.")
+        return getattr(vars(owner)["queuety_handler"], self.method)
+
+
+def dispatch(
+    name: str, arguments: Mapping[str, Any] | None = None, /, **given: Unpack[DispatchOptions]
+) -> int:
+    """Enqueues a job for the handler of that name, which need only exist in the workers."""
+    name = checked_name(name, "The handler's name")
+    arguments = {} if arguments is None else arguments
+    if not isinstance(arguments, Mapping):
+        raise TypeError(f"dispatch takes a dict of keyword arguments, not {brief(arguments)}.")
+    try:
+        found = registry.resolve(name)
+    except registry.UnknownHandler:
+        return _dispatch_unseen(name, dict(arguments), options.checked(given, DISPATCH_OPTIONS))
+    return found.using(**given).dispatch(**arguments)
+
+
+def _dispatch_unseen(name: str, arguments: dict[str, Any], given: dict[str, Any]) -> int:
+    # "given" tells the first worker that has the handler to put the handler's own options beneath these.
+    lasting = {key: value for key, value in given.items() if key in HANDLER_OPTIONS}
+    blueprint = Blueprint(name, None, {**given, "given": lasting})
+    payload = codec.encode_call((), arguments)
+    shape = ",".join(["0", *sorted({key if key.isidentifier() else "**" for key in arguments})])
+    unique = given.get("unique")
+    key = f"arguments:{codec.canonical(arguments)}" if unique is True else unique and f"key:{unique}"
+    return enqueue.one(blueprint, blueprint.row(payload, shape, arguments, solo=True), key or None)

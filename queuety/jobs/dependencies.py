@@ -1,0 +1,77 @@
+"""Jobs that wait for another (`after`).
+
+A dispatch may lock nothing, so such a job is inserted as ready. The claim that meets it looks at the other
+job under that job's lock, and only then sets it aside.
+"""
+
+from collections.abc import Collection
+
+from queuety import clock, db, states
+from queuety.admission.terms import Candidate
+
+LOOK_AGAIN = 0.05
+
+
+def sort_out(jobs: list[Candidate]) -> list[Candidate]:
+    """Returns those of the locked, ready jobs that need not wait, and moves the others out of the way."""
+    awaited = {job.after_id for job in jobs if job.after_id is not None}
+    if not awaited:
+        return jobs
+    sql = db.dialect()
+    select = f"SELECT id, state FROM queuety_job WHERE id {sql.among(awaited)}"
+    seen = dict(sql.fetch(select))
+    unfinished = {
+        job_id for job_id, state in seen.items() if state not in (states.COMPLETED, states.CANCELLED)
+    }
+    locked = dict(sql.fetch(select + sql.skip_locked)) if unfinished else {}
+    seen |= locked
+    free, blocked, cancelled, unsure = [], [], [], []
+    for job in jobs:
+        # A job that is gone had completed: removing any other cancels its dependents.
+        state = seen.get(job.after_id, states.COMPLETED)
+        if state == states.COMPLETED:
+            free.append(job)
+        elif state == states.CANCELLED:
+            cancelled.append(job.id)
+        else:
+            (blocked if job.after_id in locked else unsure).append(job.id)
+    if blocked:
+        _update(unfinished & locked.keys(), f"flags = flags | {states.HAS_DEPENDENTS}")
+    _update(blocked, f"state = {states.BLOCKED}")
+    _update(unsure, f"state = {states.SCHEDULED}, run_at = {clock.sql(LOOK_AGAIN)}")
+    _cancel(cancelled)
+    cancel_dependents(cancelled, wait=False)
+    return free
+
+
+def release(completed: Collection[int]) -> None:
+    if completed and (ids := _dependents(completed, wait=True)):
+        _update(ids, f"state = {states.READY}", f" AND state = {states.BLOCKED}")
+        db.wake_workers()
+
+
+def cancel_dependents(cancelled: Collection[int], *, wait: bool = True) -> None:
+    """Those that are missed are ready or not yet committed, and the claim that meets them cancels them."""
+    while cancelled:
+        cancelled = _dependents(cancelled, wait=wait)
+        _cancel(cancelled)
+
+
+def _dependents(ids: Collection[int], *, wait: bool) -> list[int]:
+    sql = db.dialect()
+    rows = sql.fetch(
+        f"SELECT id FROM queuety_job{sql.using('queuety_job_after')} WHERE after_id {sql.among(ids)} "
+        f"AND after_id IS NOT NULL AND state + 0 < {states.RUNNING}{sql.lock_rows if wait else sql.skip_locked}"
+    )
+    return [row[0] for row in rows]
+
+
+def _cancel(ids: Collection[int]) -> None:
+    error = "'The job that it waited for was cancelled.'"
+    _update(ids, f"state = {states.CANCELLED}, finished_at = {clock.sql()}, error = {error}")
+
+
+def _update(ids: Collection[int], change: str, condition: str = "") -> None:
+    if ids:
+        sql = db.dialect()
+        sql.execute(f"UPDATE queuety_job SET {change} WHERE id {sql.among(ids)}{condition}")

@@ -1,0 +1,67 @@
+"""Scheduled jobs and rate-limited lanes whose time has come, and the cheap question of whether any has."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from queuety import clock, db, states
+from queuety.admission import candidates, lanes
+from queuety.admission.rules import REVISION_SQL
+
+PROMOTED_AT_ONCE = 1000
+
+
+@dataclass(frozen=True)
+class Glance:
+    has_work: bool
+    # Seconds until the next scheduled job or lane is due, if there is one.
+    due_in: float | None
+    revision: int | None
+
+    @property
+    def is_due(self) -> bool:
+        return self.due_in is not None and self.due_in <= 0
+
+
+@db.patient
+def glance(queues: Sequence[str] = (), refused: Collection[int] = ()) -> Glance:
+    """One read that takes no lock: all that an idle worker asks."""
+    sql = db.dialect()
+    tests, params = [], []
+    for queue in queues or [None]:
+        source, own = candidates.ready_source(queue)
+        open_test, more = lanes.open_test(queue, refused)
+        tests += [f"(SELECT 1 {source} LIMIT 1)", f"(SELECT 1 FROM queuety_lane WHERE {open_test} LIMIT 1)"]
+        params += own + more
+    ((work, job_due, lane_due, now, revision),) = sql.fetch(
+        f"SELECT COALESCE({', '.join(tests)}), (SELECT run_at {_scheduled()} ORDER BY run_at LIMIT 1), "
+        "(SELECT due_at FROM queuety_lane WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1), "
+        f"{clock.sql()}, {REVISION_SQL}",
+        params,
+    )
+    times = [clock.from_database(moment) for moment in (job_due, lane_due) if moment is not None]
+    due_in = (min(times) - clock.from_database(now)).total_seconds() if times else None
+    return Glance(bool(work), due_in, revision)
+
+
+@db.transactional
+def promote() -> int:
+    sql = db.dialect()
+    now = clock.sql()
+    limit = f"LIMIT {PROMOTED_AT_ONCE}{sql.skip_locked}"
+    jobs = [
+        row[0] for row in sql.fetch(f"SELECT id {_scheduled()} AND run_at <= {now} ORDER BY run_at {limit}")
+    ]
+    if jobs:
+        sql.execute(f"UPDATE queuety_job SET state = {states.READY} WHERE id {sql.among(jobs)}")
+    due = [row[0] for row in sql.fetch(f"SELECT id FROM queuety_lane WHERE due_at <= {now} {limit}")]
+    if due:
+        # Opening a lane is always safe without its guard: the worker that comes weighs it afresh.
+        change = "is_open = TRUE, due_at = NULL, reason = NULL"
+        sql.execute(f"UPDATE queuety_lane SET {change} WHERE id {sql.among(due)}")
+    if jobs or due:
+        db.wake_workers()
+    return len(jobs) + len(due)
+
+
+def _scheduled() -> str:
+    return f"FROM queuety_job{db.dialect().using('queuety_job_scheduled')} WHERE state = {states.SCHEDULED}"

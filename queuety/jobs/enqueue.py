@@ -1,0 +1,75 @@
+"""Inserting jobs, in the caller's transaction if there is one."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable
+
+from queuety import clock, db, states, tables
+from queuety.exceptions import NotFound
+from queuety.jobs import keys
+from queuety.jobs.blueprint import Blueprint
+
+CHUNK = 1000
+
+
+def insert(rows: Iterable[db.Row], timing: db.Row | None = None) -> list[int]:
+    """Inserts rows from `Blueprint.row`, all owned or all not, and returns their ids in order.
+
+    More than one row needs a transaction. They are ready at once, unless `timing` says otherwise.
+    """
+    common = {"state": states.READY, "created_at": clock.sql(), **(timing or {})}
+    ids = db.insert_many(tables.Job, (row | common for row in rows))
+    if ids:
+        db.wake_workers()
+    return ids
+
+
+def one(blueprint: Blueprint, row: db.Row, unique_key: str | None = None) -> int:
+    def create() -> int:
+        _check_dependency(blueprint)
+        return insert([row], blueprint.timing())[0]
+
+    def create_unless_waiting() -> int:
+        if unique_key is None:
+            return db.patient(create)()
+        return keys.unless_waiting(tables.UniqueKey, unique_key, blueprint.name, create, _waits)
+
+    if key := blueprint.options.get("idempotency_key"):
+        return keys.once(tables.JobKey, key, blueprint.name, create_unless_waiting)
+    return create_unless_waiting()
+
+
+def many(blueprint: Blueprint, drafts: Iterable[tuple[db.Row, str | None]]) -> list[int]:
+    """All or none, holding a chunk of rows in memory at a time."""
+    drafts = iter(drafts)
+
+    def write(chunk: list[tuple[db.Row, str | None]]) -> list[int]:
+        if blueprint.options.get("unique"):
+            return [one(blueprint, *draft) for draft in chunk]
+        _check_dependency(blueprint)
+        return insert((row for row, _ in chunk), blueprint.timing())
+
+    chunk = list(itertools.islice(drafts, CHUNK + 1))
+    if len(chunk) <= CHUNK:
+        return db.transactional(write)(chunk) if chunk else []
+    # The caller's iterator cannot be read twice, so only the transaction's start is retried.
+    with contextlib.ExitStack() as stack:
+        db.patient(lambda: stack.enter_context(db.atomic(guarded=False)))()
+        ids = []
+        while chunk:
+            ids += write(chunk)
+            chunk = list(itertools.islice(drafts, CHUNK))
+        return ids
+
+
+def _waits(job_id: int) -> bool:
+    # The lock keeps the job from starting before the caller's data, which it must see, is committed.
+    sql = db.dialect()
+    rows = sql.fetch(f"SELECT state, attempts FROM queuety_job WHERE id = %s{sql.lock_rows}", [job_id])
+    return any(state in states.PENDING and attempts == 0 for state, attempts in rows)
+
+
+def _check_dependency(blueprint: Blueprint) -> None:
+    after = blueprint.options.get("after")
+    if after is not None and not tables.Job.objects.filter(id=after).exists():
+        raise NotFound(f"after={after}: there is no such job.")

@@ -1,0 +1,195 @@
+"""Running claimed jobs' code. No lock of Queuety's is held here, and nothing a handler does escapes."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from django.db import Error, connections
+from django.utils.module_loading import import_string
+
+from queuety import codec, db, signals, states, tables
+from queuety.admission.terms import Candidate
+from queuety.conf import settings
+from queuety.exceptions import Fail, InvalidOptions, InvalidPayload, QueuetyError, Retry
+from queuety.jobs import context, owners, record
+from queuety.jobs.context import Attempt
+from queuety.jobs.desk import Judge
+from queuety.jobs.outcome import DONE, FAILED, FATAL, RETRY, RETURNED, Outcome
+from queuety.text import one_line, storable
+
+LONGEST_TRACEBACK = 20_000
+
+
+class TransactionLeftOpen(QueuetyError):
+    pass
+
+
+class _Overtaken(Exception):
+    """An atomic job was cancelled or taken from this worker, so its writes must not commit."""
+
+
+class Executor:
+    """One for each thread that runs jobs."""
+
+    def __init__(self, judge: Judge, is_cancelled: Callable[[int], bool]) -> None:
+        self.judge = judge
+        self.is_cancelled = is_cancelled
+        self.pid = os.getpid()
+        self.connections: list[tuple[Any, int]] = [
+            (each, len(each.atomic_blocks)) for each in connections.all()
+        ]
+        self.depth = len(db.connection().atomic_blocks)
+        self.calls: dict[int, owners.Call] = {}
+        self.last_error: BaseException | None = None
+        self.limit = settings.MAX_PAYLOAD_BYTES
+        self.pipeline: Callable[[Any], Any] = self._call
+        for path in reversed(settings.MIDDLEWARE):
+            self.pipeline = import_string(path)(self.pipeline)
+
+    def prepare(self, jobs: Sequence[Candidate], token: int) -> list[Attempt]:
+        """Reads what the jobs need, once for the whole batch."""
+        if jobs[0].payload is None:
+            payloads = tables.Job.objects.filter(id=jobs[0].id).values_list("payload", flat=True)
+            jobs = [jobs[0]._replace(payload=db.patient(payloads.first)() or "null")]
+        self.calls = {}
+        for kind in {job.owner_kind for job in jobs} - {states.NO_OWNER}:
+            own = [job for job in jobs if job.owner_kind == kind]
+            self.calls.update(db.patient(owners.by_kind[kind].prepare)(own))
+        return [Attempt(job, token, self.is_cancelled, self.depth) for job in jobs]
+
+    def run(self, attempt: Attempt) -> Outcome:
+        job = attempt.job
+        if "given" in job.terms.options:
+            return self._adopt(attempt)
+        if signals.job_started.receivers:
+            record.send(signals.job_started, job, attempt=attempt.attempt)
+        reset = context.running.set(attempt)
+        try:
+            outcome = self._run_atomic(attempt) if job.terms.atomic else self._run_plain(attempt)
+        except BaseException as error:
+            if os.getpid() != self.pid:
+                os._exit(1)  # a child that the handler forked must not go on as a worker
+            self._roll_back_leftovers()
+            outcome = self._failure(attempt, error)
+        finally:
+            context.running.reset(reset)
+        if attempt.deferred or attempt.unsaved_progress:
+            for write in (*attempt.deferred, attempt.save_progress):
+                db.persist(db.patient(write))
+        return outcome
+
+    def _call(self, attempt: Attempt) -> Any:
+        job = attempt.job
+        handler = self.judge.handlers[job.terms.demand]
+        if call := self.calls.get(job.id):
+            return call(attempt, handler)
+        args, kwargs = codec.decode(job.payload)  # type: ignore[arg-type]
+        return handler.run(*args, **kwargs)
+
+    def _run_plain(self, attempt: Attempt) -> Outcome:
+        result = self.pipeline(attempt)
+        if self._roll_back_leftovers():
+            raise TransactionLeftOpen("The handler left a transaction open, so its writes were rolled back.")
+        return Outcome(attempt.job, attempt.token, DONE, None if result is None else self._encoded(result))
+
+    def _run_atomic(self, attempt: Attempt) -> Outcome:
+        """The outcome is recorded here. Its second recording by the caller finds no token, and is void."""
+        job, token = attempt.job, attempt.token
+        returned = False
+        progress = None
+        try:
+            with contextlib.ExitStack() as stack:
+                db.persist(db.patient(lambda: stack.enter_context(db.atomic(guarded=False))))
+                result = self.pipeline(attempt)
+                if len(db.connection().atomic_blocks) != self.depth + 1:
+                    raise TransactionLeftOpen("The handler did not leave its transaction as it found it.")
+                db.connection().validate_no_broken_transaction()
+                outcome = Outcome(job, token, DONE, None if result is None else self._encoded(result))
+                returned, progress = True, attempt.unsaved_progress
+                db.guard()
+                for write in attempt.deferred:
+                    write()
+                if [fate.state for _, fate in record.record([outcome])] != [states.COMPLETED]:
+                    raise _Overtaken
+                if progress:
+                    tables.Job.objects.filter(id=job.id).update(progress=progress)
+        except (_Overtaken, *db.OUTAGES) as error:
+            if not returned:
+                raise
+            # If the commit went through unseen, the token is gone and this hand-back is void.
+            if not isinstance(error, _Overtaken) and not self.depth:
+                db.disconnect()
+            return Outcome(job, token, RETURNED)
+        attempt.deferred, attempt.unsaved_progress = (), None
+        return outcome
+
+    def _encoded(self, result: Any) -> str:
+        try:
+            return codec.encode(result, "result", limit=self.limit)
+        except InvalidPayload as error:
+            # Running the handler again would repeat its work for the same refusal.
+            raise Fail(f"InvalidPayload: {error}") from error
+
+    def _failure(self, attempt: Attempt, error: BaseException) -> Outcome:
+        self.last_error = error
+        kind = RETRY if isinstance(error, Retry) else FATAL if isinstance(error, Fail) else FAILED
+        cls = type(error)
+        try:
+            message = str(error)
+        except Exception:
+            message = ""
+        line = message if kind == FATAL and message else f"{cls.__name__}: {message}".removesuffix(": ")
+        trace = "".join(traceback.format_exception(error))
+        if len(trace) > LONGEST_TRACEBACK:
+            trace = f"{trace[: LONGEST_TRACEBACK // 2]}\n…\n{trace[-LONGEST_TRACEBACK // 2 :]}"
+        return Outcome(
+            attempt.job,
+            attempt.token,
+            kind,
+            one_line(line),
+            f"{cls.__module__}.{cls.__qualname__}",
+            storable(trace),
+            error.after if isinstance(error, Retry) else None,
+        )
+
+    def _roll_back_leftovers(self) -> bool:
+        found = False
+        for wrapper, depth in self.connections:
+            if depth:
+                while len(wrapper.atomic_blocks) > depth:
+                    found = True
+                    wrapper.atomic_blocks[-1].__exit__(Exception, None, None)
+            elif wrapper.in_atomic_block or (
+                wrapper.connection is not None
+                and (not wrapper.autocommit or db.left_in_transaction(wrapper))
+                and wrapper.settings_dict["AUTOCOMMIT"]
+            ):
+                found = True
+                with contextlib.suppress(Error):
+                    wrapper.close()
+                # What connect() would reset, so that the next job does not look nested.
+                wrapper.connection, wrapper.in_atomic_block, wrapper.needs_rollback = None, False, False
+                wrapper.atomic_blocks, wrapper.savepoint_ids = [], []
+        return found
+
+    def _adopt(self, attempt: Attempt) -> Outcome:
+        """Gives a job that was dispatched without its handler that handler's limits, before it first runs."""
+        job = attempt.job
+        handler = self.judge.handlers[job.terms.demand]
+        args, kwargs = codec.decode(job.payload)  # type: ignore[arg-type]
+        try:
+            row, _ = handler.with_checked(job.terms.options["given"]).draft(tuple(args), kwargs)
+        except (InvalidOptions, InvalidPayload, TypeError) as error:
+            return self._failure(attempt, Fail(str(error)))
+        row |= {"id": job.id, "flags": db.Sql(f"(flags & ~{states.SOLO | states.LARGE}) | {row['flags']}")}
+        outcome = Outcome(job, attempt.token, RETURNED)
+
+        @db.transactional
+        def rewrite() -> None:
+            if record.record([outcome]):
+                db.update_many(tables.Job, [row])
+
+        db.persist(rewrite)
+        return outcome

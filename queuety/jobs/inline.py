@@ -1,0 +1,40 @@
+"""The real engine in the calling thread, one job at a time, with no pool and no check by profile."""
+
+from collections.abc import Iterator, Sequence
+
+from queuety import db, states, tables
+from queuety.admission import sweep
+from queuety.jobs import due
+from queuety.jobs.claim import Claimer, new_id
+from queuety.jobs.context import off_loop
+from queuety.jobs.desk import Desk, Judge
+from queuety.jobs.execute import Executor
+from queuety.jobs.outcome import RETURNED, Outcome
+
+
+def attempts(queues: Sequence[str] = ()) -> Iterator[tuple[Outcome, BaseException | None]]:
+    """Runs jobs until none can start. Yields each attempt once it is recorded, with what it raised."""
+    judge = Judge()
+    claimer = Claimer(queues)
+    executor = Executor(judge, _is_cancelled)
+    swept = False
+    while True:
+        turn = claimer.turn([], Desk(judge, 1), new_id())
+        for batch in turn.batches:
+            (attempt,) = executor.prepare(batch, turn.token)
+            executor.last_error = None
+            outcome = executor.run(attempt)
+            claimer.turn([outcome], Desk(judge, 0), new_id())
+            swept = False
+            if outcome.kind != RETURNED:
+                yield outcome, executor.last_error
+        if turn.batches or turn.again or due.promote():
+            continue
+        if swept or not sweep.everything():
+            return
+        swept = True
+
+
+def _is_cancelled(job_id: int) -> bool:
+    flags = tables.Job.objects.filter(id=job_id).values_list("flags", flat=True)
+    return bool((off_loop(db.patient(flags.first)) or 0) & states.CANCEL_ASKED)

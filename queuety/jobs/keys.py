@@ -1,0 +1,60 @@
+"""Keys that let one of any number of racing callers start something."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from queuety import clock, db
+
+if TYPE_CHECKING:
+    from queuety.models.base import DispatchKey
+
+logger = logging.getLogger("queuety.jobs")
+
+
+def once(model: type["DispatchKey"], key: str, name: str, create: Callable[[], int]) -> int:
+    """What was first started with this key, or else what `create` starts, in one transaction with it."""
+    # Read without a lock, so that a repeat in a long transaction holds up nobody.
+    found = db.patient(model.objects.filter(digest=_digest(key)).values_list("target_id", "name").first)()
+    target_id, first_name = found or claim(model, key, name, create, _digest(key), lambda _: True)
+    if first_name != name:
+        logger.warning(
+            "%r reuses the idempotency key %r of %r, so it was not started.", name, key, first_name
+        )
+    return int(target_id)
+
+
+def unless_waiting(
+    model: type["DispatchKey"], key: str, name: str, create: Callable[[], int], waits: Callable[[int], bool]
+) -> int:
+    """As `once`, per name, and only for as long as the earlier target `waits`."""
+    return claim(model, _digest(key), name, create, _digest(f"{name}\0{key}"), waits)[0]
+
+
+@db.transactional
+def claim(
+    model: type["DispatchKey"],
+    key: str,
+    name: str,
+    create: Callable[[], int],
+    digest: str,
+    stands: Callable[[int], bool],
+) -> tuple[int, str]:
+    row = {"digest": digest, "dispatch_key": key, "name": name, "created_at": clock.sql()}
+    claimed = model.objects.filter(digest=digest)
+    found = None
+    # Retention may remove the row between the two statements.
+    while found is None:
+        db.dialect().ensure(model._meta.db_table, row, "digest")
+        found = claimed.select_for_update().values_list("target_id", "name").first()
+    target_id, first_name = found
+    if target_id is not None and stands(target_id):
+        return target_id, first_name
+    target_id = create()
+    claimed.update(target_id=target_id)
+    return target_id, name
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()

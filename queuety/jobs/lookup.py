@@ -1,0 +1,16 @@
+"""Finding a row by an id that a user gave."""
+
+from typing import Any
+
+from queuety.exceptions import NotFound
+from queuety.text import brief
+
+
+def by_id(rows: Any, value: object, noun: str) -> Any:
+    """The row of a queryset. Digits as text are accepted, since that is how ids come out of URLs."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
+        value = int(value)
+    if isinstance(value, int) and not isinstance(value, bool) and 0 < value < 2**63:
+        for row in rows.filter(id=value):
+            return row
+    raise NotFound(f"There is no {noun} with the id {brief(value)}.")

@@ -1,0 +1,161 @@
+"""The options of a handler or a dispatch, checked and put in their stored form."""
+
+import enum
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, Literal, TypedDict
+
+from queuety.admission.terms import MAX_GROUPS
+from queuety.conf.parsers import BACKOFF_KINDS
+from queuety.exceptions import LONGEST_WAIT, InvalidOptions
+from queuety.jobs import groups, registry
+from queuety.text import brief, checked_name, suggestion
+
+LARGEST = 2**31 - 1
+
+
+class Priority(enum.IntEnum):
+    LOW = -10
+    NORMAL = 0
+    HIGH = 10
+    URGENT = 100
+
+
+class HandlerOptions(TypedDict, total=False):
+    queue: str
+    priority: int
+    max_attempts: int
+    backoff: Literal["exponential", "linear", "fixed"] | Sequence[float]
+    timeout: float | timedelta | None
+    concurrency_group: str | Sequence[str] | None
+    concurrency_limit: int | None
+    cost_units: int
+    rate_limit: tuple[int, float | timedelta] | None
+    memory_mb: float | None
+    unique: bool | str | None
+    atomic: bool
+    on_failure: Any
+
+
+class DispatchOptions(HandlerOptions, total=False):
+    delay: float | timedelta | None
+    run_at: datetime | None
+    after: int | None
+    idempotency_key: str | None
+
+
+HANDLER_OPTIONS = tuple(HandlerOptions.__annotations__)
+DISPATCH_OPTIONS = tuple(DispatchOptions.__annotations__)
+
+
+def checked(
+    options: Mapping[str, Any], allowed: Collection[str] = HANDLER_OPTIONS, *, may_be_free: bool = False
+) -> dict[str, Any]:
+    """None stays, to undo an option of a lower layer. Only a workflow step `may_be_free`."""
+    result = {}
+    for name, value in options.items():
+        if name not in allowed:
+            if name in DISPATCH_OPTIONS or name == "name":
+                raise InvalidOptions(f"The option {name!r} cannot be given here.")
+            raise InvalidOptions(f"There is no option {name!r}.{suggestion(name, allowed)}")
+        if name == "cost_units" and may_be_free and value is not None:
+            result[name] = integer(value, name, minimum=0)
+        else:
+            result[name] = None if value is None else _CHECKS[name](value, name)
+    if result.get("delay") is not None and result.get("run_at") is not None:
+        raise InvalidOptions("Give delay or run_at, not both.")
+    return result
+
+
+def integer(value: Any, name: str, minimum: int = 1, maximum: int = LARGEST) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not minimum <= value <= maximum:
+        raise InvalidOptions(
+            f"{name} must be an integer from {minimum:,} to {maximum:,}, not {brief(value)}."
+        )
+    return int(value)
+
+
+def seconds(value: Any, name: str) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if not _is_number(number) or not 0 <= number <= LONGEST_WAIT:
+        raise InvalidOptions(
+            f"{name} must be seconds or a timedelta, from 0 to 100 years, not {brief(value)}."
+        )
+    return float(number)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and -math.inf < value < math.inf
+
+
+def _backoff(value: Any, name: str) -> str | list[float]:
+    if isinstance(value, list | tuple) and value:
+        return [seconds(item, f"Each {name} value") for item in value]
+    if isinstance(value, str) and value in BACKOFF_KINDS:
+        return value
+    raise InvalidOptions(
+        f"{name} must be {', '.join(BACKOFF_KINDS)} or a list of seconds, not {brief(value)}."
+    )
+
+
+def _groups(value: Any, name: str) -> list[str]:
+    names = list(value) if isinstance(value, list | tuple) else [value]
+    if len(names) > MAX_GROUPS:
+        raise InvalidOptions(f"{name} lists {len(names)} groups; the limit is {MAX_GROUPS}.")
+    names = [checked_name(each, name) for each in names]
+    for each in names:
+        groups.parse(each)
+    return names
+
+
+def _rate_limit(value: Any, name: str) -> list[float]:
+    if not (isinstance(value, list | tuple) and len(value) == 2 and seconds(value[1], f"{name}'s window")):
+        raise InvalidOptions(f"{name} must be (starts, seconds), both above 0, not {brief(value)}.")
+    return [integer(value[0], f"{name}'s starts"), seconds(value[1], name)]
+
+
+def _megabytes(value: Any, name: str) -> float:
+    if not _is_number(value) or not 0 < value <= LARGEST:
+        raise InvalidOptions(f"{name} must be a positive number of MB, not {brief(value)}.")
+    return float(value)
+
+
+def _flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidOptions(f"{name} must be True or False, not {brief(value)}.")
+    return value
+
+
+def _moment(value: Any, name: str) -> datetime:
+    if not isinstance(value, datetime) or not 1000 < value.year < 9999:
+        raise InvalidOptions(
+            f"{name} must be a datetime between the years 1001 and 9998, not {brief(value)}."
+        )
+    return value
+
+
+def _on_failure(value: Any, name: str) -> dict[str, Any]:
+    hook = registry.handler_of(value, name)
+    return hook.hook_blueprint(name).to_data()
+
+
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "queue": checked_name,
+    "priority": lambda value, name: integer(value, name, -100, 100),
+    "max_attempts": integer,
+    "backoff": _backoff,
+    "timeout": seconds,
+    "concurrency_group": _groups,
+    "concurrency_limit": integer,
+    "cost_units": integer,
+    "rate_limit": _rate_limit,
+    "memory_mb": _megabytes,
+    "unique": lambda value, name: value if isinstance(value, bool) else checked_name(value, name),
+    "atomic": _flag,
+    "on_failure": _on_failure,
+    "delay": seconds,
+    "run_at": _moment,
+    "after": lambda value, name: integer(value, name, maximum=2**63 - 1),
+    "idempotency_key": checked_name,
+}

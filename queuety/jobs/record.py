@@ -1,0 +1,198 @@
+"""Writing outcomes: the result, the owner's advance and the next jobs, in the caller's one transaction."""
+
+import functools
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.dispatch import Signal
+
+from queuety import clock, db, signals, states, tables
+from queuety.admission.terms import Candidate
+from queuety.jobs import dependencies, enqueue, owners
+from queuety.jobs.blueprint import Blueprint
+from queuety.jobs.outcome import DONE, RETRY, SUSPECT, Fate, Outcome, fate
+from queuety.text import printable
+
+logger = logging.getLogger("queuety.jobs")
+
+NEEDS_A_LOOK = states.CANCEL_ASKED | states.HAS_DEPENDENTS
+Landed = list[tuple[Outcome, Fate]]
+PLAIN_COMPLETION = Fate(states.COMPLETED, 0, 0)
+
+
+class Surprise(Exception):
+    """A job was not as the claim had left it. Roll back, and record with `hopeful=False`."""
+
+
+def record(outcomes: Sequence[Outcome], *, hopeful: bool = False) -> Landed:
+    """Returns the outcomes that landed. One whose token is no longer on its job changes nothing."""
+    owned = defaultdict(set)
+    for outcome in outcomes:
+        if outcome.job.owner_id is not None:
+            owned[outcome.job.owner_kind].add(outcome.job.owner_id)
+    locked = {kind: owners.by_kind[kind].lock(sorted(owned[kind])) for kind in sorted(owned)}
+    plain, others = [], []
+    for outcome in outcomes:
+        is_plain = hopeful and outcome.kind == DONE and not outcome.job.flags & NEEDS_A_LOOK
+        (plain if is_plain else others).append(outcome)
+    landed = _complete_unread(plain) + _read_and_settle(others)
+    for kind, handle in locked.items():
+        if endings := [_ending(*each) for each in landed if _ends_job_of(kind, *each)]:
+            owners.by_kind[kind].ended(handle, endings)
+    if others or signals.job_completed.receivers:
+        db.after_commit(functools.partial(_announce, landed))
+    return landed
+
+
+def _complete_unread(outcomes: list[Outcome]) -> Landed:
+    """The usual case, in one statement per claim and with no read."""
+    by_token = defaultdict(list)
+    for outcome in outcomes:
+        by_token[outcome.token].append(outcome)
+    sql = db.dialect()
+    for token, group in by_token.items():
+        fence = f"token = {token:d} AND (flags & {NEEDS_A_LOOK}) = 0"
+        change = {"state": states.COMPLETED, "finished_at": clock.sql(), "token": None, "error": None}
+        matched = 0
+        if ids := [outcome.job.id for outcome in group if outcome.text is None]:
+            matched += sql.execute(
+                f"UPDATE queuety_job SET state = {states.COMPLETED}, finished_at = {change['finished_at']}, "
+                f"token = NULL, error = NULL WHERE id {sql.among(ids)} AND {fence}"
+            )
+        if len(ids) < len(group):
+            rows = ({"id": o.job.id, "result": o.text, **change} for o in group if o.text is not None)
+            matched += db.update_many(tables.Job, rows, fence)
+        if matched != len(group):
+            raise Surprise
+    return [(outcome, PLAIN_COMPLETION) for outcome in outcomes]
+
+
+def _read_and_settle(outcomes: list[Outcome]) -> Landed:
+    if not outcomes:
+        return []
+    sql = db.dialect()
+    stored = {
+        (job_id, token): rest
+        for job_id, token, *rest in sql.fetch(
+            f"SELECT id, token, flags, attempts, free_retries, error FROM queuety_job "
+            f"WHERE id {sql.among(outcome.job.id for outcome in outcomes)} ORDER BY id{sql.lock_rows}"
+        )
+    }
+    now = clock.sql()
+    landed: Landed = []
+    rows = []
+    with_dependents = defaultdict(list)
+    for outcome in outcomes:
+        if (found := stored.pop((outcome.job.id, outcome.token), None)) is None:
+            continue
+        flags, attempts, free_retries, error = found
+        result = fate(outcome, flags, attempts, free_retries)
+        landed.append((outcome, result))
+        if flags & states.HAS_DEPENDENTS or result.state == states.CANCELLED:
+            with_dependents[result.state].append(outcome.job.id)
+        completed = result.state == states.COMPLETED
+        flags &= ~(states.CANCEL_ASKED | states.HOLD_ASKED | states.BATCHED)
+        rows.append(
+            {
+                "id": outcome.job.id,
+                "state": result.state,
+                "token": None,
+                "flags": flags | states.SOLO * (outcome.kind == SUSPECT),
+                "attempts": result.attempts,
+                "free_retries": result.free_retries,
+                "result": outcome.text if completed else None,
+                "error": outcome.text if result.failed else None if completed else error,
+                "run_at": db.Sql("run_at") if result.delay is None else clock.sql(result.delay),
+                "started_at": db.Sql("started_at") if result.attempts or result.free_retries else None,
+                "finished_at": None if result.state in states.PENDING else now,
+            }
+        )
+    db.update_many(tables.Job, rows)
+    dependencies.release(with_dependents[states.COMPLETED])
+    dependencies.cancel_dependents(with_dependents[states.CANCELLED])
+    _follow_failures([each for each in landed if each[1].failed])
+    if any(result.state in states.PENDING for _, result in landed):
+        db.wake_workers()
+    return landed
+
+
+def _follow_failures(failed: Landed) -> None:
+    history = [
+        {
+            "job_id": outcome.job.id,
+            "attempt": result.attempts,
+            "error": outcome.text or "",
+            "exception": outcome.exception,
+            "traceback": outcome.traceback,
+            "created_at": clock.sql(),
+        }
+        for outcome, result in failed
+    ]
+    db.insert_many(tables.Failure, history)
+    enqueue.insert(
+        Blueprint.from_data(hook).hook_row(outcome.job.id)
+        for outcome, result in failed
+        if result.state == states.BURIED and (hook := outcome.job.terms.options.get("on_failure"))
+    )
+
+
+def _ends_job_of(kind: int, outcome: Outcome, result: Fate) -> bool:
+    return outcome.job.owner_kind == kind and result.state >= states.COMPLETED
+
+
+def _ending(outcome: Outcome, result: Fate) -> owners.Ending:
+    job = outcome.job
+    assert job.owner_id is not None
+    assert job.owner_slot is not None
+    return owners.Ending(
+        job.id,
+        job.owner_id,
+        job.owner_slot,
+        states.STATUS[result.state],
+        job.cost,
+        outcome.text if result.state == states.COMPLETED else None,
+        outcome.text if result.failed else None,
+    )
+
+
+def log_fields(job: Candidate) -> dict[str, int | None]:
+    return {"job_id": job.id, "workflow_id": job.owner_id if job.owner_kind == states.WORKFLOW else None}
+
+
+def send(signal: Signal, job: Candidate, **more: object) -> None:
+    signal.send_robust(tables.Job, handler=job.terms.handler, **log_fields(job), **more)
+
+
+def _announce(landed: Landed) -> None:
+    for outcome, result in landed:
+        job = outcome.job
+        if result.state == states.COMPLETED:
+            send(signals.job_completed, job)
+            continue
+        subject = f"Job {job.id} ({printable(job.terms.handler)})"
+        if result.state == states.CANCELLED:
+            logger.info("%s was cancelled.", subject, extra=log_fields(job))
+        elif outcome.kind == RETRY and not result.failed:
+            logger.info("%s asked to run again in %.3g s.", subject, result.delay, extra=log_fields(job))
+        elif result.failed:
+            _announce_failure(subject, outcome, result)
+
+
+def _announce_failure(subject: str, outcome: Outcome, result: Fate) -> None:
+    job = outcome.job
+    buried = result.state == states.BURIED
+    logger.log(
+        logging.ERROR if buried else logging.WARNING,
+        "%s failed attempt %d of %d and %s: %s%s",
+        subject,
+        result.attempts,
+        job.terms.max_attempts,
+        "is buried" if buried else f"runs again in {result.delay:.3g} s",
+        outcome.text,
+        "".join(f"\n  {printable(line)}" for line in outcome.traceback.splitlines()),
+        extra=log_fields(job),
+    )
+    send(signals.job_failed, job, error=outcome.text, attempt=result.attempts)
+    if buried:
+        send(signals.job_buried, job, error=outcome.text)

@@ -1,0 +1,18 @@
+"""Job, Workflow, StateMachine and Batch are public, for foreign keys and reading. The rest is private."""
+
+from queuety.models.admission import Counter, GateLock, HandlerTelemetry, Lane, Pool, RateStart, Rule
+from queuety.models.jobs import Failure, Job, JobKey, UniqueKey
+
+__all__ = [
+    "Counter",
+    "Failure",
+    "GateLock",
+    "HandlerTelemetry",
+    "Job",
+    "JobKey",
+    "Lane",
+    "Pool",
+    "RateStart",
+    "Rule",
+    "UniqueKey",
+]

@@ -1,0 +1,120 @@
+from django.db import models
+from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
+
+from queuety.models.base import MomentField, NameField, PartialIndex, Table
+from queuety.models.jobs import Terms
+
+# A gate is a one-letter kind, a colon and a name.
+GATE_LENGTH = 257
+
+
+class Lane(Terms):
+    """The parked jobs that have equal terms. They start in order, so only the first needs a place in line;
+    `urgency` and `cost_units` are that job's."""
+
+    id = models.BigIntegerField(primary_key=True)
+    head_id = models.BigIntegerField()
+    demand = models.BigIntegerField(help_text="Equal for lanes that a worker refuses for the same cause.")
+    gate = NameField(max_length=GATE_LENGTH, null=True, help_text="Where the lane holds its place.")
+    is_open = models.BooleanField(help_text="No shared limit is known to stand in the first job's way.")
+    due_at = MomentField(null=True, help_text="When a rate limit next has room.")
+    reason = models.CharField(max_length=32, null=True)
+    detail = models.TextField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["gate", "urgency", "head_id"], name="queuety_lane_gate"),
+            models.Index(fields=["is_open", "urgency", "head_id"], name="queuety_lane_open"),
+            PartialIndex(fields=["due_at"], name="queuety_lane_due", only=Q(due_at__isnull=False)),
+        ]
+
+
+class GateLock(Table):
+    """Rows to lock, on databases with no lock that is released at commit without one."""
+
+    id = models.IntegerField(primary_key=True)
+
+    class Meta:
+        db_table = "queuety_gate_lock"
+        default_permissions = ()
+
+
+class Rule(Table):
+    """What an operator has changed at run time about one queue or group."""
+
+    gate = NameField(max_length=GATE_LENGTH, primary_key=True)
+    budget = models.BigIntegerField(null=True)
+    paused = models.BooleanField(db_default=False)
+
+    class Meta:
+        default_permissions = ()
+
+
+class RateStart(Table):
+    """A start that still counts against its group's rate limit."""
+
+    id = models.BigAutoField(primary_key=True)
+    gate = NameField(max_length=GATE_LENGTH)
+    expires_at = MomentField(db_index=True)
+
+    class Meta:
+        db_table = "queuety_rate_start"
+        default_permissions = ()
+        indexes = [models.Index(fields=["gate", "expires_at"], name="queuety_rate_gate")]
+
+
+class Counter(Table):
+    """A number that only grows: deferrals, budget breaches, and the revision of the rules."""
+
+    name = NameField(primary_key=True)
+    value = models.BigIntegerField(db_default=0)
+
+    class Meta:
+        default_permissions = ()
+
+
+class HandlerTelemetry(Table):
+    """The attempts of one handler in one period, of at most a minute."""
+
+    id = models.BigIntegerField(primary_key=True, help_text="A digest of the handler and the period.")
+    handler = NameField()
+    recorded_at = MomentField(db_index=True, help_text="When the latest attempt was added.")
+    runs = models.BigIntegerField(db_default=0)
+    errors = models.BigIntegerField(db_default=0)
+    total_ms = models.FloatField(db_default=0)
+    max_ms = models.FloatField(db_default=0)
+    memory_need_mb = models.FloatField(db_default=0)
+    histogram = models.TextField(help_text="JSON: counts of durations by logarithmic bucket.")
+
+    class Meta:
+        db_table = "queuety_handler_telemetry"
+        verbose_name = _("handler telemetry")
+        verbose_name_plural = _("handler telemetry")
+        indexes = [models.Index(fields=["handler", "recorded_at"], name="queuety_telemetry_handler")]
+
+
+class Pool(Table):
+    """A live supervisor. Its row is its lease: the jobs of a pool with no row are rescued."""
+
+    id = models.BigIntegerField(primary_key=True)
+    host = NameField()
+    pid = models.IntegerField()
+    queues = models.TextField(help_text="JSON: the queues served, in order; empty for all.")
+    min_workers = models.IntegerField()
+    max_workers = models.IntegerField()
+    threads = models.IntegerField()
+    workers = models.TextField(help_text="JSON: each worker's id, pid, memory_mb and job_ids.")
+    stale_timeout = models.FloatField()
+    stopping = models.BooleanField(db_default=False)
+    started_at = MomentField()
+    heartbeat_at = MomentField()
+    expires_at = MomentField()
+
+    class Meta:
+        verbose_name = _("pool")
+        verbose_name_plural = _("pools")
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.pid}"

@@ -1,0 +1,38 @@
+"""The numbers stored in the job table. They are part of the stored format: never renumber them."""
+
+from typing import Final
+
+SCHEDULED: Final = 1  # waits for run_at
+READY: Final = 2  # the only state that a claim scans
+PARKED: Final = 3  # refused by admission; waits in its lane
+BLOCKED: Final = 4  # waits for the job named by `after`
+HELD: Final = 5  # its owner is paused
+RUNNING: Final = 6
+COMPLETED: Final = 7
+BURIED: Final = 8
+CANCELLED: Final = 9
+
+PENDING: Final = (SCHEDULED, READY, PARKED, BLOCKED, HELD)
+UNFINISHED: Final = (*PENDING, RUNNING)
+BY_STATUS: Final[dict[str, tuple[int, ...]]] = {
+    "pending": PENDING,
+    "processing": (RUNNING,),
+    "completed": (COMPLETED,),
+    "buried": (BURIED,),
+    "cancelled": (CANCELLED,),
+}
+STATUS: Final = {state: status for status, states in BY_STATUS.items() for state in states}
+
+# Bits of Job.flags.
+SOLO: Final = 1  # never claimed in a batch
+LARGE: Final = 2  # the payload is read only once the job is claimed
+CANCEL_ASKED: Final = 4
+HOLD_ASKED: Final = 8
+HAS_DEPENDENTS: Final = 16
+BATCHED: Final = 32  # claimed ahead, so it may not have started
+
+# Job.owner_kind
+NO_OWNER: Final = 0
+WORKFLOW: Final = 1
+MACHINE: Final = 2
+BATCH: Final = 3

@@ -1,0 +1,52 @@
+"""Users' text, made safe to store and to show."""
+
+import difflib
+from collections.abc import Iterable
+
+from django.utils.functional import Promise
+
+from queuety.exceptions import InvalidOptions
+
+MAX_NAME_LENGTH = 255
+
+
+def checked_name(value: object, what: str) -> str:
+    """A name or key as a plain string, or InvalidOptions that calls it `what`."""
+    if not isinstance(value, str | Promise):
+        raise InvalidOptions(f"{what} must be a string, not {type(value).__name__} {brief(value)}.")
+    name = str.__str__(value) if isinstance(value, str) else str(value)
+    if not name:
+        raise InvalidOptions(f"{what} must not be empty.")
+    if len(name) > MAX_NAME_LENGTH:
+        raise InvalidOptions(f"{what} has {len(name):,} characters; the limit is {MAX_NAME_LENGTH}.")
+    if storable(name) != name:
+        raise InvalidOptions(f"{what} {name!r} holds a NUL or a lone surrogate, which no name may.")
+    return name
+
+
+def storable(text: str) -> str:
+    """Escapes what a database's text column refuses."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that the text cannot steer a terminal or forge a log line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def one_line(text: str, limit: int = 1000) -> str:
+    line = printable(" ".join(text[: limit * 2].split()))
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def brief(value: object) -> str:
+    """A repr short enough for an error message."""
+    return one_line(repr(value), 80)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing if no known word is close."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,29 @@
+import pytest
+
+from tests.support.pools import Pool
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "start_pool" in item.fixturenames:
+            item.add_marker(pytest.mark.processes)
+
+
+@pytest.fixture(autouse=True)
+def _journal_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("QUEUETYTEST_JOURNAL", str(tmp_path))
+
+
+@pytest.fixture
+def start_pool(transactional_db, tmp_path):
+    """start_pool("--workers", 2, STALE_TIMEOUT=2) runs a real pool until the test ends."""
+    pools = []
+
+    def start(*flags, **settings):
+        pools.append(Pool(tmp_path / f"pool-{len(pools)}.log", *flags, **settings))
+        return pools[-1]
+
+    yield start
+    for pool in pools:
+        pool.kill()
+        print(f"--- {pool.log_path.name}\n{pool.log[-6000:]}")
