@@ -1,5 +1,6 @@
 import pytest
 
+from queuety.jobs import registry
 from tests.support.pools import Pool
 
 
@@ -27,3 +28,13 @@ def start_pool(transactional_db, tmp_path):
     for pool in pools:
         pool.kill()
         print(f"--- {pool.log_path.name}\n{pool.log[-6000:]}")
+
+
+@pytest.fixture
+def own_registrations():
+    """Forgets the handlers that the test itself declares."""
+    before = dict(registry.handlers), dict(registry.clashes)
+    yield
+    for table, saved in zip((registry.handlers, registry.clashes), before, strict=True):
+        table.clear()
+        table.update(saved)
