@@ -1,0 +1,340 @@
+from typing import Any
+
+from django.db import migrations, models
+
+import queuety.models.base
+
+
+def vacuum_often(apps: Any, schema_editor: Any) -> None:
+    """By default PostgreSQL waits for a fifth of a table to die, so claims would slow as history grows."""
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute(
+            "ALTER TABLE queuety_job SET "
+            "(autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 50000)"
+        )
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = []
+
+    operations = [
+        migrations.CreateModel(
+            name="Counter",
+            fields=[
+                ("name", queuety.models.base.NameField(max_length=255, primary_key=True, serialize=False)),
+                ("value", models.BigIntegerField(db_default=0)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Failure",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("job_id", models.BigIntegerField(db_index=True)),
+                ("attempt", models.IntegerField()),
+                ("error", models.TextField()),
+                (
+                    "exception",
+                    models.TextField(help_text="The exception's dotted path; empty for a crash or timeout."),
+                ),
+                ("traceback", models.TextField()),
+                ("created_at", queuety.models.base.MomentField()),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="GateLock",
+            fields=[
+                ("id", models.IntegerField(primary_key=True, serialize=False)),
+            ],
+            options={
+                "db_table": "queuety_gate_lock",
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="JobKey",
+            fields=[
+                ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("key", queuety.models.base.NameField(db_column="dispatch_key", max_length=255)),
+                (
+                    "name",
+                    queuety.models.base.NameField(
+                        help_text="The handler, workflow or machine that first used the key.", max_length=255
+                    ),
+                ),
+                ("target_id", models.BigIntegerField(db_index=True, null=True)),
+                ("created_at", queuety.models.base.MomentField(db_index=True)),
+            ],
+            options={
+                "verbose_name": "job dispatch key",
+                "verbose_name_plural": "job dispatch keys",
+            },
+        ),
+        migrations.CreateModel(
+            name="Pool",
+            fields=[
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("host", queuety.models.base.NameField(max_length=255)),
+                ("pid", models.IntegerField()),
+                ("queues", models.TextField(help_text="JSON: the queues served, in order; empty for all.")),
+                ("min_workers", models.IntegerField()),
+                ("max_workers", models.IntegerField()),
+                ("threads", models.IntegerField()),
+                (
+                    "workers",
+                    models.TextField(help_text="JSON: each worker's id, pid, memory_mb and job_ids."),
+                ),
+                ("stale_timeout", models.FloatField()),
+                ("stopping", models.BooleanField(db_default=False)),
+                ("started_at", queuety.models.base.MomentField()),
+                ("heartbeat_at", queuety.models.base.MomentField()),
+                ("expires_at", queuety.models.base.MomentField()),
+            ],
+            options={
+                "verbose_name": "pool",
+                "verbose_name_plural": "pools",
+            },
+        ),
+        migrations.CreateModel(
+            name="Rule",
+            fields=[
+                ("gate", queuety.models.base.NameField(max_length=257, primary_key=True, serialize=False)),
+                ("budget", models.BigIntegerField(null=True)),
+                ("paused", models.BooleanField(db_default=False)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="UniqueKey",
+            fields=[
+                ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("key", queuety.models.base.NameField(db_column="dispatch_key", max_length=255)),
+                (
+                    "name",
+                    queuety.models.base.NameField(
+                        help_text="The handler, workflow or machine that first used the key.", max_length=255
+                    ),
+                ),
+                ("target_id", models.BigIntegerField(db_index=True, null=True)),
+                ("created_at", queuety.models.base.MomentField(db_index=True)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="HandlerTelemetry",
+            fields=[
+                (
+                    "id",
+                    models.BigIntegerField(
+                        help_text="A digest of the handler and the period.", primary_key=True, serialize=False
+                    ),
+                ),
+                ("handler", queuety.models.base.NameField(max_length=255)),
+                (
+                    "recorded_at",
+                    queuety.models.base.MomentField(
+                        db_index=True, help_text="When the latest attempt was added."
+                    ),
+                ),
+                ("runs", models.BigIntegerField(db_default=0)),
+                ("errors", models.BigIntegerField(db_default=0)),
+                ("total_ms", models.FloatField(db_default=0)),
+                ("max_ms", models.FloatField(db_default=0)),
+                ("memory_need_mb", models.FloatField(db_default=0)),
+                ("histogram", models.TextField(help_text="JSON: counts of durations by logarithmic bucket.")),
+            ],
+            options={
+                "verbose_name": "handler telemetry",
+                "verbose_name_plural": "handler telemetry",
+                "db_table": "queuety_handler_telemetry",
+                "indexes": [
+                    models.Index(fields=["handler", "recorded_at"], name="queuety_telemetry_handler")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Job",
+            fields=[
+                ("handler", queuety.models.base.NameField(max_length=255)),
+                ("queue", queuety.models.base.NameField(max_length=255)),
+                ("group_1", queuety.models.base.NameField(max_length=255, null=True)),
+                ("group_2", queuety.models.base.NameField(max_length=255, null=True)),
+                ("group_3", queuety.models.base.NameField(max_length=255, null=True)),
+                ("group_4", queuety.models.base.NameField(max_length=255, null=True)),
+                ("options", models.TextField(help_text="JSON: the options that differ from their defaults.")),
+                (
+                    "urgency",
+                    models.SmallIntegerField(help_text="Minus the priority, so that indexes ascend."),
+                ),
+                ("cost_units", models.IntegerField()),
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("state", models.SmallIntegerField()),
+                ("flags", models.SmallIntegerField(db_default=0)),
+                ("lane", models.BigIntegerField()),
+                ("payload", models.TextField()),
+                ("attempts", models.IntegerField(db_default=0)),
+                (
+                    "free_retries",
+                    models.SmallIntegerField(db_default=0, help_text="How often the handler raised Retry."),
+                ),
+                ("after_id", models.BigIntegerField(null=True)),
+                ("owner_kind", models.SmallIntegerField(db_default=0)),
+                ("owner_id", models.BigIntegerField(null=True)),
+                (
+                    "owner_slot",
+                    models.BigIntegerField(help_text="Which of its owner's jobs this is.", null=True),
+                ),
+                ("token", models.BigIntegerField(null=True)),
+                ("pool_id", models.BigIntegerField(null=True)),
+                ("worker_id", models.BigIntegerField(null=True)),
+                ("result", models.TextField(null=True)),
+                ("error", models.TextField(null=True)),
+                ("progress", models.TextField(null=True)),
+                ("created_at", queuety.models.base.MomentField()),
+                ("run_at", queuety.models.base.MomentField(null=True)),
+                ("started_at", queuety.models.base.MomentField(null=True)),
+                ("finished_at", queuety.models.base.MomentField(null=True)),
+            ],
+            options={
+                "verbose_name": "job",
+                "verbose_name_plural": "jobs",
+                "indexes": [
+                    queuety.models.base.PartialIndex(
+                        fields=["urgency", "id"],
+                        lead="state",
+                        name="queuety_job_ready",
+                        only=models.Q(("state", 2), ("urgency__gte", -100)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["queue", "urgency", "id"],
+                        lead="state",
+                        name="queuety_job_ready_queue",
+                        only=models.Q(("cost_units__gte", 0), ("state", 2)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["run_at"],
+                        lead="state",
+                        name="queuety_job_scheduled",
+                        only=models.Q(("state", 1)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["lane", "urgency", "id"],
+                        lead="state",
+                        name="queuety_job_parked",
+                        only=models.Q(("state", 3)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["pool_id"],
+                        lead="state",
+                        name="queuety_job_running",
+                        only=models.Q(("state", 6)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["state", "owner_kind", "finished_at"],
+                        lead=None,
+                        name="queuety_job_finished",
+                        only=models.Q(("finished_at__isnull", False)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["state"],
+                        lead=None,
+                        name="queuety_job_waiting",
+                        only=models.Q(("state", 4), ("state", 5), _connector="OR"),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["after_id"],
+                        lead=None,
+                        name="queuety_job_after",
+                        only=models.Q(("after_id__isnull", False)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["owner_id", "owner_kind", "owner_slot"],
+                        lead=None,
+                        name="queuety_job_owner",
+                        only=models.Q(("owner_id__isnull", False)),
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Lane",
+            fields=[
+                ("handler", queuety.models.base.NameField(max_length=255)),
+                ("queue", queuety.models.base.NameField(max_length=255)),
+                ("group_1", queuety.models.base.NameField(max_length=255, null=True)),
+                ("group_2", queuety.models.base.NameField(max_length=255, null=True)),
+                ("group_3", queuety.models.base.NameField(max_length=255, null=True)),
+                ("group_4", queuety.models.base.NameField(max_length=255, null=True)),
+                ("options", models.TextField(help_text="JSON: the options that differ from their defaults.")),
+                (
+                    "urgency",
+                    models.SmallIntegerField(help_text="Minus the priority, so that indexes ascend."),
+                ),
+                ("cost_units", models.IntegerField()),
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("head_id", models.BigIntegerField()),
+                (
+                    "demand",
+                    models.BigIntegerField(
+                        help_text="Equal for lanes that a worker refuses for the same cause."
+                    ),
+                ),
+                (
+                    "gate",
+                    queuety.models.base.NameField(
+                        help_text="Where the lane holds its place.", max_length=257, null=True
+                    ),
+                ),
+                (
+                    "is_open",
+                    models.BooleanField(
+                        help_text="No shared limit is known to stand in the first job's way."
+                    ),
+                ),
+                (
+                    "due_at",
+                    queuety.models.base.MomentField(help_text="When a rate limit next has room.", null=True),
+                ),
+                ("reason", models.CharField(max_length=32, null=True)),
+                ("detail", models.TextField(null=True)),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(fields=["gate", "urgency", "head_id"], name="queuety_lane_gate"),
+                    models.Index(fields=["is_open", "urgency", "head_id"], name="queuety_lane_open"),
+                    queuety.models.base.PartialIndex(
+                        fields=["due_at"],
+                        lead=None,
+                        name="queuety_lane_due",
+                        only=models.Q(("due_at__isnull", False)),
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="RateStart",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("gate", queuety.models.base.NameField(max_length=257)),
+                ("expires_at", queuety.models.base.MomentField(db_index=True)),
+            ],
+            options={
+                "db_table": "queuety_rate_start",
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["gate", "expires_at"], name="queuety_rate_gate")],
+            },
+        ),
+        migrations.RunPython(vacuum_often, migrations.RunPython.noop),
+    ]
