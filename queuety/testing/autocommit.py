@@ -1,0 +1,126 @@
+"""Makes a TestCase's transaction, which never commits, behave like a worker's autocommit.
+
+The atomic blocks that are open when a drain begins are the floor. Whatever comes back down to the floor
+counts as committed, so its on_commit callbacks run, and an error on the floor dooms no later statement.
+"""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+from django.db import connections, transaction
+
+import queuety
+from queuety import db
+
+logger = logging.getLogger("django.db.backends.base")
+
+SAVEPOINT_STATEMENTS = ("SAVEPOINT", "RELEASE SAVEPOINT", "ROLLBACK TO")
+
+
+class Floor:
+    def __init__(self, wrapper: Any) -> None:
+        self.wrapper = wrapper
+        self.depth = len(wrapper.atomic_blocks)
+        self.earlier_callbacks = len(wrapper.run_on_commit)
+        self._on_commit = wrapper.on_commit
+        self._validate = wrapper.validate_no_broken_transaction
+
+    @property
+    def reached(self) -> bool:
+        return len(self.wrapper.atomic_blocks) == self.depth
+
+    def commit(self) -> None:
+        callbacks = self.wrapper.run_on_commit[self.earlier_callbacks :]
+        del self.wrapper.run_on_commit[self.earlier_callbacks :]
+        for _, callback, robust in callbacks:
+            try:
+                callback()
+            except Exception:
+                if not robust:
+                    raise
+                logger.exception("Error calling %r in on_commit().", callback)
+
+    def announce_earlier_work(self) -> None:
+        """Runs Queuety's follow-ups to what this test did before the drain, such as a run that failed at
+        dispatch. The project's own callbacks are left to captureOnCommitCallbacks."""
+        for index in range(self.earlier_callbacks):
+            savepoints, callback, robust = self.wrapper.run_on_commit[index]
+            is_ours = getattr(callback, "__module__", None) == db.after_commit.__module__
+            if is_ours and savepoints.issuperset(self.wrapper.savepoint_ids):
+                # Replaced, not removed: captureOnCommitCallbacks remembers a position in this list.
+                self.wrapper.run_on_commit[index] = savepoints, lambda: None, robust
+                callback()
+
+    def on_commit(self, func: Callable[[], object], robust: bool = False) -> None:
+        self._on_commit(func, robust)
+        if self.reached:
+            self.commit()
+
+    def forgive(self) -> None:
+        if self.reached:
+            self.wrapper.needs_rollback = False
+
+    def validate(self) -> None:
+        self.forgive()
+        self._validate()
+
+    def execute(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+        """On PostgreSQL a failed statement aborts the transaction, so a handler's get a savepoint each."""
+        if not self.reached or queuety.current().job_id is None or str(sql).startswith(SAVEPOINT_STATEMENTS):
+            return execute(sql, *rest)
+        with self.wrapper.connection.cursor() as cursor:
+            cursor.execute("SAVEPOINT queuety_statement")
+            try:
+                return execute(sql, *rest)
+            except Exception:
+                cursor.execute("ROLLBACK TO SAVEPOINT queuety_statement")
+                raise
+            finally:
+                cursor.execute("RELEASE SAVEPOINT queuety_statement")
+
+
+@contextlib.contextmanager
+def like_a_worker() -> Iterator[None]:
+    floors = {wrapper: Floor(wrapper) for wrapper in connections.all() if wrapper.in_atomic_block}
+    with contextlib.ExitStack() as stack:
+        for wrapper, floor in floors.items():
+            wrapper.validate_no_broken_transaction()
+            stack.callback(floor.forgive)
+            stack.enter_context(
+                mock.patch.multiple(
+                    wrapper, on_commit=floor.on_commit, validate_no_broken_transaction=floor.validate
+                )
+            )
+            if wrapper.vendor == "postgresql":
+                stack.enter_context(wrapper.execute_wrapper(floor.execute))
+        if floors:
+            stack.enter_context(_outermost_blocks(floors))
+        for floor in floors.values():
+            floor.announce_earlier_work()
+        yield
+
+
+def _outermost_blocks(floors: dict[Any, Floor]) -> contextlib.AbstractContextManager[Any]:
+    """An atomic block on the floor stands for a whole transaction."""
+    enter, leave = transaction.Atomic.__enter__, transaction.Atomic.__exit__
+
+    def floor_under(block: Any) -> Floor | None:
+        floor = floors.get(transaction.get_connection(block.using))
+        return floor if floor and floor.reached else None
+
+    def begin(block: Any) -> None:
+        if floor := floor_under(block):
+            floor.forgive()
+            # With savepoint=False too, it must be able to roll back alone.
+            block = transaction.Atomic(block.using, savepoint=True, durable=False)
+        enter(block)
+
+    def end(block: Any, *error: Any) -> None:
+        leave(block, *error)
+        if floor := floor_under(block):
+            floor.commit()
+
+    return mock.patch.multiple(transaction.Atomic, __enter__=begin, __exit__=end)
