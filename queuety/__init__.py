@@ -2,6 +2,9 @@
 
 from queuety import signals
 from queuety.admission.capacity import Capacity, capacity, pause_queue, resume_queue, set_budget
+from queuety.batches.builder import BatchBuilder, batch
+from queuety.batches.owner import cancel_batch
+from queuety.batches.status import BatchStatus, batch_results, batch_status
 from queuety.exceptions import (
     BudgetExceeded,
     Fail,
@@ -21,6 +24,8 @@ from queuety.jobs.options import Priority
 from queuety.jobs.status import JobStatus, Progress, job_status, stats
 
 __all__ = [
+    "BatchBuilder",
+    "BatchStatus",
     "BudgetExceeded",
     "Capacity",
     "Context",
@@ -36,6 +41,10 @@ __all__ = [
     "Progress",
     "QueuetyError",
     "Retry",
+    "batch",
+    "batch_results",
+    "batch_status",
+    "cancel_batch",
     "cancel_job",
     "capacity",
     "current",

@@ -132,6 +132,41 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Batch",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("name", queuety.models.base.NameField(max_length=255)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("running", "running"),
+                            ("completed", "completed"),
+                            ("failed", "failed"),
+                            ("cancelled", "cancelled"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("allow_failures", models.BooleanField()),
+                (
+                    "callbacks",
+                    models.TextField(help_text="JSON: by occasion, the callbacks that have yet to fire."),
+                ),
+                ("total", models.BigIntegerField(db_default=0)),
+                ("completed", models.BigIntegerField(db_default=0)),
+                ("failed", models.BigIntegerField(db_default=0)),
+                ("cancelled", models.BigIntegerField(db_default=0)),
+                ("created_at", queuety.models.base.MomentField()),
+                ("finished_at", queuety.models.base.MomentField(null=True)),
+            ],
+            options={
+                "verbose_name": "batch",
+                "verbose_name_plural": "batches",
+                "indexes": [models.Index(fields=["status", "finished_at"], name="queuety_batch_status")],
+            },
+        ),
+        migrations.CreateModel(
             name="HandlerTelemetry",
             fields=[
                 (

@@ -1,9 +1,11 @@
 """Job, Workflow, StateMachine and Batch are public, for foreign keys and reading. The rest is private."""
 
 from queuety.models.admission import Counter, GateLock, HandlerTelemetry, Lane, Pool, RateStart, Rule
+from queuety.models.batches import Batch
 from queuety.models.jobs import Failure, Job, JobKey, UniqueKey
 
 __all__ = [
+    "Batch",
     "Counter",
     "Failure",
     "GateLock",

@@ -1,0 +1,44 @@
+"""How far a batch has come, and what its jobs returned."""
+
+import dataclasses
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from queuety import codec, db, states, tables
+from queuety.jobs.lookup import by_id
+
+PAGE = 2000
+
+
+@dataclass(frozen=True)
+class BatchStatus:
+    id: int
+    name: str
+    status: str
+    total: int
+    pending: int
+    completed: int
+    failed: int
+    cancelled: int
+    created_at: datetime
+    finished_at: datetime | None
+
+
+@db.patient
+def batch_status(batch_id: int) -> BatchStatus:
+    batch = by_id(tables.Batch.objects.defer("callbacks"), batch_id, "batch")
+    return BatchStatus(*(getattr(batch, field.name) for field in dataclasses.fields(BatchStatus)))
+
+
+@db.patient
+def batch_results(batch_id: int) -> list[Any]:
+    """What each job returned, in the order of adding; None for a job that has not completed."""
+    batch = by_id(tables.Batch.objects.only("total"), batch_id, "batch")
+    jobs = tables.Job.objects.filter(owner_kind=states.BATCH, owner_id=batch.id, result__isnull=False)
+    results: list[Any] = [None] * batch.total
+    for start in range(0, batch.total, PAGE):
+        page = jobs.filter(owner_slot__gte=start, owner_slot__lt=start + PAGE)
+        for slot, result in page.values_list("owner_slot", "result"):
+            results[slot] = codec.decode(result)
+    return results
