@@ -22,6 +22,14 @@ from queuety.jobs.decorator import dispatch, handler
 from queuety.jobs.handlers import Handler
 from queuety.jobs.options import Priority
 from queuety.jobs.status import JobStatus, Progress, job_status, stats
+from queuety.schedules.control import (
+    ScheduleStatus,
+    list_schedules,
+    pause_schedule,
+    resume_schedule,
+    run_schedule,
+)
+from queuety.schedules.declarations import schedule
 
 __all__ = [
     "BatchBuilder",
@@ -41,6 +49,7 @@ __all__ = [
     "Progress",
     "QueuetyError",
     "Retry",
+    "ScheduleStatus",
     "batch",
     "batch_results",
     "batch_status",
@@ -51,9 +60,14 @@ __all__ = [
     "dispatch",
     "handler",
     "job_status",
+    "list_schedules",
     "pause_queue",
+    "pause_schedule",
     "resume_queue",
+    "resume_schedule",
     "retry_job",
+    "run_schedule",
+    "schedule",
     "set_budget",
     "signals",
     "stats",

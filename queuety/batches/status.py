@@ -35,7 +35,7 @@ def batch_status(batch_id: int) -> BatchStatus:
 def batch_results(batch_id: int) -> list[Any]:
     """What each job returned, in the order of adding; None for a job that has not completed."""
     batch = by_id(tables.Batch.objects.only("total"), batch_id, "batch")
-    jobs = tables.Job.objects.filter(owner_kind=states.BATCH, owner_id=batch.id, result__isnull=False)
+    jobs: Any = tables.Job.objects.filter(owner_kind=states.BATCH, owner_id=batch.id, result__isnull=False)
     results: list[Any] = [None] * batch.total
     for start in range(0, batch.total, PAGE):
         page = jobs.filter(owner_slot__gte=start, owner_slot__lt=start + PAGE)

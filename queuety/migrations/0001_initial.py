@@ -114,6 +114,51 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                ("name", queuety.models.base.NameField(max_length=255, primary_key=True, serialize=False)),
+                (
+                    "timing",
+                    models.TextField(
+                        help_text="JSON: the cron expression and zone, or the interval, in force."
+                    ),
+                ),
+                (
+                    "replaced",
+                    models.TextField(help_text="JSON: the latest timings that a newer one has replaced."),
+                ),
+                (
+                    "claimed_at",
+                    queuety.models.base.MomentField(
+                        help_text="Since when a replaced timing has asked to come back.", null=True
+                    ),
+                ),
+                ("since", queuety.models.base.MomentField(help_text="What an interval counts from.")),
+                ("next_at", queuety.models.base.MomentField()),
+                ("paused", models.BooleanField(db_default=False)),
+                (
+                    "held",
+                    models.BooleanField(
+                        db_default=False, help_text="A run waits for the one before it to end."
+                    ),
+                ),
+                ("last_run_at", queuety.models.base.MomentField(null=True)),
+                ("last_job_id", models.BigIntegerField(null=True)),
+                ("last_workflow_id", models.BigIntegerField(null=True)),
+                ("error", models.TextField(null=True)),
+                (
+                    "ahead",
+                    models.FloatField(
+                        db_default=0, help_text="Seconds that a test has added to this row's clock."
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "schedule",
+                "verbose_name_plural": "schedules",
+            },
+        ),
+        migrations.CreateModel(
             name="UniqueKey",
             fields=[
                 ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),

@@ -3,6 +3,7 @@
 from queuety.models.admission import Counter, GateLock, HandlerTelemetry, Lane, Pool, RateStart, Rule
 from queuety.models.batches import Batch
 from queuety.models.jobs import Failure, Job, JobKey, UniqueKey
+from queuety.models.schedules import Schedule
 
 __all__ = [
     "Batch",
@@ -16,5 +17,6 @@ __all__ = [
     "Pool",
     "RateStart",
     "Rule",
+    "Schedule",
     "UniqueKey",
 ]

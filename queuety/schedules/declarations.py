@@ -1,0 +1,108 @@
+"""The schedules that this process's code declares."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta, tzinfo
+from typing import Any, Literal
+
+from queuety.exceptions import InvalidOptions, QueuetyError
+from queuety.jobs import registry
+from queuety.schedules.timing import Timing
+from queuety.text import brief, checked_name, one_line
+
+OVERLAPS = ("allow", "skip", "buffer")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """As it was given. It is checked on first use, when the settings can be read."""
+
+    name: str
+    target: Any
+    cron: Any
+    every: Any
+    timezone: Any
+    payload: Any
+    overlap: Any
+
+    @functools.cached_property
+    def timing(self) -> Timing:
+        return Timing.checked(self.cron, self.every, self.timezone)
+
+    @property
+    def kind(self) -> Literal["handler", "workflow"]:
+        return "handler"
+
+    @property
+    def target_name(self) -> str:
+        try:
+            return str(self._runnable().name)
+        except InvalidOptions:
+            return brief(self.target)
+
+    @functools.cached_property
+    def problem(self) -> str | None:
+        try:
+            self._check()
+        except (QueuetyError, TypeError) as error:
+            return one_line(f"Schedule {self.name!r}: {error}")
+        return None
+
+    def _runnable(self) -> Any:
+        return registry.handler_of(self.target, "What it runs, unless it is a workflow,")
+
+    def _check(self) -> None:
+        _ = self.timing
+        if self.overlap not in OVERLAPS:
+            raise InvalidOptions(f"overlap must be one of {', '.join(OVERLAPS)}, not {brief(self.overlap)}.")
+        if not isinstance(self.payload, Mapping):
+            raise InvalidOptions(f"payload must be a dict, not {brief(self.payload)}.")
+        runnable = self._runnable()
+        runnable.draft((), self.payload)
+        if runnable.options.get("idempotency_key"):
+            raise InvalidOptions("With an idempotency_key, only the first tick would start anything.")
+
+    def dispatch(self) -> int:
+        return int(self._runnable().dispatch(**self.payload))
+
+    def summary(self) -> tuple[Any, ...]:
+        return self.target_name, self.cron, self.every, self.timezone, self.payload, self.overlap
+
+
+declared: dict[str, Declaration] = {}
+# Names that were declared twice, in different ways. The later declaration is the one in force.
+clashes: set[str] = set()
+
+
+def schedule(
+    name: str,
+    target: Any,
+    *,
+    cron: str | None = None,
+    every: float | timedelta | None = None,
+    timezone: str | tzinfo | None = None,
+    payload: Mapping[str, Any] | None = None,
+    overlap: Literal["allow", "skip", "buffer"] = "allow",
+) -> None:
+    """Declares that the pools start a handler or a workflow by the clock.
+
+    A mistake here does not stop the project from loading: `manage.py check` reports it.
+    """
+    name = checked_name(name, "A schedule's name")
+    payload = {} if payload is None else dict(payload) if isinstance(payload, Mapping) else payload
+    declaration = Declaration(name, target, cron, every, timezone, payload, overlap)
+    if name in declared and declared[name].summary() != declaration.summary():
+        clashes.add(name)
+    declared[name] = declaration
+
+
+def problems() -> list[str]:
+    """A message, with its name, for each schedule that cannot work as declared. Needs no database."""
+    return [
+        *(each.problem for each in declared.values() if each.problem),
+        *(
+            f"Two different schedules are named {name!r}; only the later one runs."
+            for name in sorted(clashes)
+        ),
+    ]
