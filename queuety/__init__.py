@@ -2,6 +2,7 @@
 
 from queuety import signals
 from queuety.admission.capacity import Capacity, capacity, pause_queue, resume_queue, set_budget
+from queuety.admission.profiles import HandlerProfile, handler_profile
 from queuety.batches.builder import BatchBuilder, batch
 from queuety.batches.owner import cancel_batch
 from queuety.batches.status import BatchStatus, batch_results, batch_status
@@ -39,6 +40,7 @@ __all__ = [
     "Context",
     "Fail",
     "Handler",
+    "HandlerProfile",
     "InvalidOptions",
     "InvalidPayload",
     "InvalidSetting",
@@ -59,6 +61,7 @@ __all__ = [
     "current",
     "dispatch",
     "handler",
+    "handler_profile",
     "job_status",
     "list_schedules",
     "pause_queue",
