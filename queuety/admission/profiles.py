@@ -44,7 +44,9 @@ class Tally:
     def of(cls, seconds: list[float], errors: int, memory_need_mb: float) -> "Tally":
         log2, ceil = math.log2, math.ceil
         buckets = [ceil(BUCKETS_PER_DOUBLING * log2(each * 1000 + SHORTEST_MS)) for each in seconds]
-        return cls(len(seconds), errors, sum(seconds) * 1000, max(seconds) * 1000, memory_need_mb, Counter(buckets))
+        return cls(
+            len(seconds), errors, sum(seconds) * 1000, max(seconds) * 1000, memory_need_mb, Counter(buckets)
+        )
 
     @classmethod
     def of_rows(cls, rows: Iterable["HandlerTelemetry"]) -> "Tally":
@@ -64,7 +66,9 @@ class Tally:
 
     def profile(self) -> HandlerProfile:
         runs = self.runs or 1
-        return HandlerProfile(self.runs, self.total_ms / runs, self._p95(), self.memory_need_mb, self.errors / runs)
+        return HandlerProfile(
+            self.runs, self.total_ms / runs, self._p95(), self.memory_need_mb, self.errors / runs
+        )
 
     def _p95(self) -> float:
         seen = 0
@@ -83,7 +87,9 @@ def window_seconds() -> float:
 def handler_profile(name: Any) -> HandlerProfile:
     """Over the last QUEUETY_RESOURCE_PROFILE_WINDOW_MINUTES. Takes a handler or its name."""
     name = name.queuety_handler.name if hasattr(name, "queuety_handler") else checked_name(name, "name")
-    recent = tables.HandlerTelemetry.objects.filter(handler=name, recorded_at__gte=clock.Now(-window_seconds()))
+    recent = tables.HandlerTelemetry.objects.filter(
+        handler=name, recorded_at__gte=clock.Now(-window_seconds())
+    )
     return Tally.of_rows(recent).profile()
 
 
@@ -100,7 +106,12 @@ def save(tallies: Mapping[str, Tally]) -> None:
     period = now.timestamp() // min(60, window_seconds() / 10)
     by_id = {digest(name, period): name for name in tallies}
     for row_id in sorted(by_id):
-        row = {"id": row_id, "handler": by_id[row_id], "recorded_at": clock.to_database(now), "histogram": "{}"}
+        row = {
+            "id": row_id,
+            "handler": by_id[row_id],
+            "recorded_at": clock.to_database(now),
+            "histogram": "{}",
+        }
         db.dialect().ensure(tables.HandlerTelemetry._meta.db_table, row, "id")
     changes = []
     for stored in tables.HandlerTelemetry.objects.filter(id__in=by_id).order_by("id").select_for_update():

@@ -51,7 +51,9 @@ def _number(path: Path) -> int | None:
 
 def _stat(folder: Path, name: str) -> int | None:
     with contextlib.suppress(OSError):
-        if found := re.search(rf"^{name} (\d+)$".encode(), (folder / "memory.stat").read_bytes(), re.MULTILINE):
+        if found := re.search(
+            rf"^{name} (\d+)$".encode(), (folder / "memory.stat").read_bytes(), re.MULTILINE
+        ):
             return int(found[1])
     return None
 

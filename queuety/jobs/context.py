@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +13,8 @@ from queuety import codec, db, states, tables
 from queuety.admission.terms import Candidate
 from queuety.exceptions import InvalidOptions
 from queuety.jobs import options, owners
+from queuety.jobs.handlers import Handler
 from queuety.text import brief, checked_name
-
-logger = logging.getLogger("queuety.jobs")
 
 T = TypeVar("T")
 
@@ -60,10 +58,20 @@ class Attempt(Context):
     _progress_credit = float(PROGRESS_BURST)
     _progress_time = 0.0
 
-    def __init__(self, job: Candidate, token: int, is_cancelled: Callable[[int], bool], depth: int) -> None:
+    def __init__(
+        self,
+        job: Candidate,
+        token: int,
+        code: "Handler[..., Any]",
+        call: owners.Call | None,
+        is_cancelled: Callable[[int], bool],
+        depth: int,
+    ) -> None:
         """`depth` is the number of atomic blocks open around the worker itself, as in a TestCase."""
         self.job = job
         self.token = token
+        self.code = code
+        self.call = call
         self.job_id = job.id
         self.handler = job.terms.handler
         self.attempt = job.attempts + 1

@@ -30,34 +30,40 @@ class _Overtaken(Exception):
     """An atomic job was cancelled or taken from this worker, so its writes must not commit."""
 
 
+def prepare(
+    jobs: Sequence[Candidate], token: int, judge: Judge, is_cancelled: Callable[[int], bool]
+) -> list[Attempt]:
+    """Reads what a batch's jobs need, once for them all."""
+    if jobs[0].payload is None:
+        payloads = tables.Job.objects.filter(id=jobs[0].id).values_list("payload", flat=True)
+        jobs = [jobs[0]._replace(payload=db.patient(payloads.first)() or "null")]
+    calls: dict[int, owners.Call] = {}
+    for kind in {job.owner_kind for job in jobs} - {states.NO_OWNER}:
+        calls.update(
+            db.patient(owners.by_kind[kind].prepare)([job for job in jobs if job.owner_kind == kind])
+        )
+    depth = len(db.connection().atomic_blocks)
+    handlers = judge.handlers
+    return [
+        Attempt(job, token, handlers[job.terms.demand], calls.get(job.id), is_cancelled, depth)
+        for job in jobs
+    ]
+
+
 class Executor:
     """One for each thread that runs jobs."""
 
-    def __init__(self, judge: Judge, is_cancelled: Callable[[int], bool]) -> None:
-        self.judge = judge
-        self.is_cancelled = is_cancelled
+    def __init__(self) -> None:
         self.pid = os.getpid()
         self.connections: list[tuple[Any, int]] = [
             (each, len(each.atomic_blocks)) for each in connections.all()
         ]
         self.depth = len(db.connection().atomic_blocks)
-        self.calls: dict[int, owners.Call] = {}
         self.last_error: BaseException | None = None
         self.limit = settings.MAX_PAYLOAD_BYTES
         self.pipeline: Callable[[Any], Any] = self._call
         for path in reversed(settings.MIDDLEWARE):
             self.pipeline = import_string(path)(self.pipeline)
-
-    def prepare(self, jobs: Sequence[Candidate], token: int) -> list[Attempt]:
-        """Reads what the jobs need, once for the whole batch."""
-        if jobs[0].payload is None:
-            payloads = tables.Job.objects.filter(id=jobs[0].id).values_list("payload", flat=True)
-            jobs = [jobs[0]._replace(payload=db.patient(payloads.first)() or "null")]
-        self.calls = {}
-        for kind in {job.owner_kind for job in jobs} - {states.NO_OWNER}:
-            own = [job for job in jobs if job.owner_kind == kind]
-            self.calls.update(db.patient(owners.by_kind[kind].prepare)(own))
-        return [Attempt(job, token, self.is_cancelled, self.depth) for job in jobs]
 
     def run(self, attempt: Attempt) -> Outcome:
         job = attempt.job
@@ -81,12 +87,10 @@ class Executor:
         return outcome
 
     def _call(self, attempt: Attempt) -> Any:
-        job = attempt.job
-        handler = self.judge.handlers[job.terms.demand]
-        if call := self.calls.get(job.id):
-            return call(attempt, handler)
-        args, kwargs = codec.decode(job.payload)  # type: ignore[arg-type]
-        return handler.run(*args, **kwargs)
+        if attempt.call:
+            return attempt.call(attempt, attempt.code)
+        args, kwargs = codec.decode(attempt.job.payload)  # type: ignore[arg-type]
+        return attempt.code.run(*args, **kwargs)
 
     def _run_plain(self, attempt: Attempt) -> Outcome:
         result = self.pipeline(attempt)
@@ -177,10 +181,9 @@ class Executor:
     def _adopt(self, attempt: Attempt) -> Outcome:
         """Gives a job that was dispatched without its handler that handler's limits, before it first runs."""
         job = attempt.job
-        handler = self.judge.handlers[job.terms.demand]
         args, kwargs = codec.decode(job.payload)  # type: ignore[arg-type]
         try:
-            row, _ = handler.with_checked(job.terms.options["given"]).draft(tuple(args), kwargs)
+            row, _ = attempt.code.with_checked(job.terms.options["given"]).draft(tuple(args), kwargs)
         except (InvalidOptions, InvalidPayload, TypeError) as error:
             return self._failure(attempt, Fail(str(error)))
         row |= {"id": job.id, "flags": db.Sql(f"(flags & ~{states.SOLO | states.LARGE}) | {row['flags']}")}

@@ -8,7 +8,7 @@ from queuety.jobs import due
 from queuety.jobs.claim import Claimer, new_id
 from queuety.jobs.context import off_loop
 from queuety.jobs.desk import Desk, Judge
-from queuety.jobs.execute import Executor
+from queuety.jobs.execute import Executor, prepare
 from queuety.jobs.outcome import RETURNED, Outcome
 
 
@@ -16,12 +16,12 @@ def attempts(queues: Sequence[str] = ()) -> Iterator[tuple[Outcome, BaseExceptio
     """Runs jobs until none can start. Yields each attempt once it is recorded, with what it raised."""
     judge = Judge()
     claimer = Claimer(queues)
-    executor = Executor(judge, _is_cancelled)
+    executor = Executor()
     swept = False
     while True:
         turn = claimer.turn([], Desk(judge, 1), new_id())
         for batch in turn.batches:
-            (attempt,) = executor.prepare(batch, turn.token)
+            (attempt,) = prepare(batch, turn.token, judge, _is_cancelled)
             executor.last_error = None
             outcome = executor.run(attempt)
             claimer.turn([outcome], Desk(judge, 0), new_id())

@@ -1,0 +1,102 @@
+"""Recording outcomes on behalf of a worker that cannot: it is dead, stuck, or its pool has fallen silent."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from queuety import clock, db, states, tables
+from queuety.admission import candidates, rules, sweep
+from queuety.admission.terms import Candidate
+from queuety.jobs import record
+from queuety.jobs.outcome import FAILED, FATAL, SUSPECT, Outcome
+from queuety.text import one_line
+
+logger = logging.getLogger("queuety.worker")
+
+AT_ONCE = 500
+
+
+class Claimed(NamedTuple):
+    job: Candidate
+    token: int
+
+
+@db.patient
+def claimed(pool_id: int, condition: str = "1 = 1", limit: int | None = None) -> list[Claimed]:
+    sql = db.dialect()
+    rows = sql.fetch(
+        f"SELECT {candidates.COLUMNS}, token FROM queuety_job{sql.using('queuety_job_running')} "
+        f"WHERE state = {states.RUNNING} AND pool_id = {pool_id:d} AND {condition}"
+        + (f" LIMIT {limit:d}" if limit else "")
+    )
+    return [Claimed(job, row[-1]) for job, row in zip(candidates.from_rows(rows), rows, strict=True)]
+
+
+@db.patient
+def running_values(column: str, pool_id: int | None = None, condition: str = "1 = 1") -> set[int]:
+    """The values of a column among the running jobs of one pool, or of all."""
+    sql = db.dialect()
+    pool = "pool_id IS NOT NULL" if pool_id is None else f"pool_id = {pool_id:d}"
+    rows = sql.fetch(
+        f"SELECT DISTINCT {column} FROM queuety_job{sql.using('queuety_job_running')} "
+        f"WHERE state = {states.RUNNING} AND {pool} AND {condition}"
+    )
+    return {row[0] for row in rows}
+
+
+def settle(outcomes: Sequence[Outcome]) -> None:
+    """Records them and lets the lines at their gates move. One that cannot be recorded spoils no other."""
+    if not outcomes:
+        return
+    try:
+        db.transactional(record.record)(outcomes)
+    except db.OUTAGES:
+        raise
+    except Exception as error:
+        if len(outcomes) > 1:
+            for outcome in outcomes:
+                settle([outcome])
+            return
+        (outcome,) = outcomes
+        logger.exception("The outcome of job %d could not be recorded.", outcome.job.id)
+        if outcome.kind != FATAL:
+            text = one_line(f"Its outcome could not be recorded: {error!r}")
+            settle([Outcome(outcome.job, outcome.token, FATAL, text)])
+        return
+    known = db.patient(rules.load)()
+    if gates := {gate for outcome in outcomes for gate in known.gates(outcome.job.terms)}:
+        sweep.reconsider(gates=gates)
+
+
+@db.patient
+def silent_pools() -> list[tuple[int, float]]:
+    """The id and stale timeout of each pool whose lease has run out."""
+    return list(tables.Pool.objects.filter(expires_at__lt=clock.Now()).values_list("id", "stale_timeout"))
+
+
+@db.transactional
+def end_lease(pool_id: int) -> None:
+    """From here on the pool claims nothing, and learns at its next heartbeat that its jobs are lost."""
+    silent = tables.Pool.objects.filter(id=pool_id, expires_at__lt=clock.Now())
+    if pool := silent.select_for_update(skip_locked=True).first():
+        logger.warning(
+            "Pool %s was silent for over %g s and loses its jobs.", one_line(str(pool)), pool.stale_timeout
+        )
+        silent.delete()
+
+
+def orphans() -> int:
+    """Rescues some of the jobs whose pool has no lease, and returns how many."""
+    leaseless = "NOT EXISTS (SELECT 1 FROM queuety_pool p WHERE p.id = pool_id)"
+    rescued = 0
+    for pool_id in running_values("pool_id", condition=leaseless):
+        outcomes = [
+            # Nobody knows which job of a batch was running, so none is charged, and each next runs alone.
+            Outcome(job, token, SUSPECT)
+            if job.flags & states.BATCHED
+            else Outcome(job, token, FAILED, "Its pool stopped sending heartbeats.", delay=0)
+            for job, token in claimed(pool_id, limit=AT_ONCE)
+        ]
+        settle(outcomes)
+        rescued += len(outcomes)
+    return rescued

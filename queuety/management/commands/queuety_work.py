@@ -1,0 +1,121 @@
+import argparse
+import math
+import os
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+from django.db import DatabaseError
+
+from queuety import conf, db, tables
+from queuety.conf import settings
+from queuety.exceptions import InvalidOptions
+from queuety.text import checked_name, one_line
+from queuety.worker import boot
+from queuety.worker.config import PoolConfig
+from queuety.worker.reload import CodeWatcher
+from queuety.worker.supervisor import Supervisor
+
+MOST_WORKERS = 512
+MOST_THREADS = 2000
+
+
+class Command(BaseCommand):
+    help = "Runs a pool of Queuety workers."
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        add = parser.add_argument
+        add("--queue", action="append", metavar="A,B", help="Queues to serve, in strict order. Default: all.")
+        add("--workers", type=int, metavar="N", help="A fixed number of worker processes. Default: 1.")
+        add("--min-workers", type=int, metavar="N", help="The least size of an adaptive pool. Default: 1.")
+        add("--max-workers", type=int, metavar="M", help="Its greatest size. Default: the usable CPUs.")
+        add("--threads", type=int, default=1, metavar="T", help="Jobs at once in each process. Default: 1.")
+        add("--once", action="store_true", help="Work until nothing more can start, then exit.")
+        add(
+            "--max-time", type=float, metavar="SECONDS", help="Start only jobs that fit this time, then exit."
+        )
+        add("--reload", action="store_true", help="Restart when the code changes, for development.")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        if wrong := conf.wrong_values():
+            raise CommandError("\n".join(wrong))
+        config = pool_config(options)
+        self._check_database()
+        boot.configure_logging(config.verbosity)
+        if options["max_time"] and options["max_time"] * 1000 <= settings.RESOURCE_TIME_HEADROOM_MS:
+            self.stderr.write(
+                "--max-time is within QUEUETY_RESOURCE_TIME_HEADROOM_MS, so no measured handler will start."
+            )
+        watcher = CodeWatcher() if options["reload"] else None
+        supervisor = Supervisor(config, watcher.has_changed if watcher else bool)
+        if not supervisor.run():
+            raise CommandError("No worker could start. The log above says why.")
+        if watcher and watcher.changed and not supervisor.signals:
+            watcher.restart()
+
+    def _check_database(self) -> None:
+        connection = db.connection()
+        if connection.vendor == "sqlite" and connection.is_in_memory_db():
+            raise CommandError(
+                "Workers cannot share an in-memory database. In tests, use queuety.testing.drain()."
+            )
+        if db.in_transaction():
+            raise CommandError(
+                "Workers cannot see into an open transaction. In tests, use queuety.testing.drain()."
+            )
+        try:
+            migrated = tables.Pool._meta.db_table in db.patient(connection.introspection.table_names)()
+        except DatabaseError as error:
+            raise CommandError(
+                f"The database {db.alias()!r} cannot be reached: {one_line(str(error))}"
+            ) from None
+        if not migrated:
+            flag = "" if db.alias() == "default" else f" --database {db.alias()}"
+            raise CommandError(f"Queuety's tables are missing. Run: manage.py migrate{flag}")
+
+
+def pool_config(options: dict[str, Any]) -> PoolConfig:
+    least, most = _bounds(options["workers"], options["min_workers"], options["max_workers"])
+    if not 1 <= options["threads"] <= MOST_THREADS:
+        raise CommandError(f"--threads must be from 1 to {MOST_THREADS}.")
+    once, max_time = options["once"], options["max_time"]
+    if max_time is not None and not 0 < max_time < math.inf:
+        raise CommandError("--max-time must be a number of seconds above 0.")
+    return PoolConfig(
+        queues=_queues(options["queue"]),
+        # Only a worker can find that there is nothing left to do.
+        min_workers=max(least, once),
+        max_workers=most,
+        threads=options["threads"],
+        once=once,
+        envelope=max_time or (once and settings.MAX_EXECUTION_TIME) or math.inf,
+        lenient=once and max_time is None,
+        verbosity=options["verbosity"],
+    )
+
+
+def _bounds(fixed: int | None, least: int | None, most: int | None) -> tuple[int, int]:
+    if least is None and most is None:
+        least = most = 1 if fixed is None else fixed
+    elif fixed is not None:
+        raise CommandError("Give --workers for a fixed pool, or --min-workers and --max-workers, not both.")
+    least = 1 if least is None else least
+    if most is None:
+        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        most = max(least, min(cpus or 1, MOST_WORKERS))
+    if not 1 <= most <= MOST_WORKERS:
+        raise CommandError(f"A pool has from 1 to {MOST_WORKERS} workers, not {most}.")
+    if not 0 <= least <= most:
+        raise CommandError(f"--min-workers must be from 0 to --max-workers ({most}), not {least}.")
+    return least, most
+
+
+def _queues(given: list[str] | str | None) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    names = [name.strip() for name in (given if isinstance(given, str) else ",".join(given)).split(",")]
+    try:
+        return tuple(
+            dict.fromkeys(checked_name(name, "--queue") for name in list(filter(None, names)) or [""])
+        )
+    except InvalidOptions as error:
+        raise CommandError(str(error)) from None

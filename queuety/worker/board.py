@@ -1,0 +1,210 @@
+"""Memory shared by a pool's processes.
+
+A worker posts here what it is running and what has finished, at almost no cost per job. So the others can
+act for it when it is dead or stuck in a C call. Times are time.monotonic(), sizes are in MB.
+"""
+
+import contextlib
+import ctypes
+import enum
+import fcntl
+import json
+import math
+import mmap
+import os
+import struct
+import tempfile
+from collections.abc import Iterator, Sequence
+from ctypes import c_bool, c_char, c_double, c_int64
+from multiprocessing import reduction
+from typing import Any, NamedTuple
+
+JOURNAL_BYTES = 128 * 1024
+_ENTRY = struct.Struct("iii")  # position in the batch, kind of outcome, length
+
+
+class Phase(enum.IntEnum):
+    EMPTY = 0
+    BOOTING = 1
+    READY = 2
+    DEAD = 3  # until the keeper has settled its jobs
+
+
+class PoolRecord(ctypes.Structure):
+    _fields_ = (
+        # From the supervisor.
+        ("id", c_int64),
+        ("supervisor_at", c_double),
+        ("stopping", c_bool),
+        ("finished", c_bool),
+        # From the keeper.
+        ("leased_id", c_int64),
+        ("lost_id", c_int64),
+        ("beat_at", c_double),
+        ("wanted_slots", c_int64),
+        ("waiting_need", c_double),
+        ("demand_at", c_double),
+        ("quiet_at", c_double),  # when its latest round that found nothing to do began
+        # From the workers.
+        ("active_at", c_double),
+        ("doubt_at", c_double),  # a claim may have committed unseen
+        ("has_claimed", c_bool),
+        ("drain_for", c_int64),
+        ("drain_until", c_double),
+    )
+
+
+class SeatRecord(ctypes.Structure):
+    _fields_ = (
+        ("worker_id", c_int64),
+        ("pool_id", c_int64),
+        ("pid", c_int64),
+        ("phase", c_int64),
+        ("stop", c_bool),
+        ("claiming", c_int64),  # the token of the claim under way
+        ("busy", c_int64),  # batches in hand
+        ("empty_at", c_double),  # when its latest look that found nothing began
+        ("waiting_since", c_double),  # for the database, or 0
+        ("fresh_size", c_double),
+        ("size", c_double),  # subprocesses included
+        ("peak_size", c_double),
+        ("children_peak", c_double),
+        ("expected_size", c_double),  # once its jobs have taken what they need
+        ("crashed", c_bool),
+        ("cause", c_char * 200),
+    )
+
+
+class SlotRecord(ctypes.Structure):
+    _fields_ = (
+        ("token", c_int64),
+        ("count", c_int64),
+        ("start_by", c_double),
+        ("started", c_int64),
+        ("finished", c_int64),
+        ("deadline", c_double),
+        ("journal_end", c_int64),
+        ("cancel_id", c_int64),
+        ("cancel_at", c_double),
+        ("blamed_id", c_int64),  # the job that the supervisor killed the process for
+    )
+
+
+class Snapshot(NamedTuple):
+    token: int
+    # By job id, what an Outcome holds after its job and token; empty for a plain success.
+    finished: dict[int, Sequence[Any]]
+    running: int | None
+    unstarted: list[int]
+
+
+class Slot:
+    """One batch at a time, run by one thread."""
+
+    def __init__(self, memory: mmap.mmap, offset: int, batch_size: int) -> None:
+        self.memory = memory
+        self.record = SlotRecord.from_buffer(memory, offset)
+        self.ids = (c_int64 * batch_size).from_buffer(memory, offset + ctypes.sizeof(SlotRecord))
+        self.journal = offset + ctypes.sizeof(SlotRecord) + 8 * batch_size
+
+    def post(self, token: int, ids: list[int], start_by: float) -> None:
+        record = self.record
+        record.token = record.started = record.finished = record.journal_end = 0
+        record.cancel_id = record.blamed_id = 0
+        record.count, record.start_by, record.deadline = len(ids), start_by, math.inf
+        self.ids[: len(ids)] = ids
+        record.token = token
+
+    def note(self, position: int, kind: int, details: Sequence[Any]) -> bool:
+        """Keeps an outcome that is more than a plain success. False if there is no room for it."""
+        text = details[0] if kind == 0 else json.dumps(details)
+        end = self.record.journal_end
+        if end + _ENTRY.size + 4 * len(text) > JOURNAL_BYTES:
+            return False
+        data = text.encode()
+        entry = _ENTRY.pack(position, kind, len(data)) + data
+        self.memory[self.journal + end : self.journal + end + len(entry)] = entry
+        self.record.journal_end = end + len(entry)
+        return True
+
+    @property
+    def running_id(self) -> int | None:
+        record = self.record
+        finished = record.finished
+        return int(self.ids[finished]) if record.token and record.started > finished else None
+
+    def snapshot(self) -> Snapshot | None:
+        record = self.record
+        token, finished, started = record.token, record.finished, record.started
+        ids = self.ids[: record.count]
+        data = self.memory[self.journal : self.journal + record.journal_end]
+        if not token or record.token != token:
+            return None
+        outcomes: dict[int, Sequence[Any]] = dict.fromkeys(ids[:finished], ())
+        offset = 0
+        while offset < len(data):
+            position, kind, length = _ENTRY.unpack_from(data, offset)
+            offset += _ENTRY.size + length
+            text = data[offset - length : offset].decode()
+            if position < finished:
+                outcomes[ids[position]] = (kind, text) if kind == 0 else (kind, *json.loads(text))
+        running = ids[finished] if started > finished else None
+        # A batch's first job starts however late it is.
+        return Snapshot(token, outcomes, running, ids[max(started, 1) :])
+
+
+class Seat(NamedTuple):
+    """The place of one worker process."""
+
+    record: SeatRecord
+    slots: list[Slot]
+
+    def clear(self) -> None:
+        for slot in self.slots:
+            slot.record.token = 0
+        ctypes.memset(ctypes.addressof(self.record), 0, ctypes.sizeof(SeatRecord))
+
+    @property
+    def is_alive(self) -> bool:
+        return self.record.phase in (Phase.BOOTING, Phase.READY)
+
+
+class Board:
+    def __init__(self, seats: int, threads: int, batch_size: int, inherited: Any = None) -> None:
+        self.shape = seats, threads, batch_size
+        slot_size = ctypes.sizeof(SlotRecord) + 8 * batch_size + JOURNAL_BYTES
+        seat_size = ctypes.sizeof(SeatRecord) + threads * slot_size
+        size = ctypes.sizeof(PoolRecord) + seats * seat_size
+        if inherited is None:
+            # Unlinked, so nothing is left behind; sparse, so untouched pages cost nothing.
+            with tempfile.TemporaryFile() as file:
+                file.truncate(size)
+                self.fd = os.dup(file.fileno())
+        else:
+            self.fd = inherited.detach()
+        memory = mmap.mmap(self.fd, size)
+        self.pool = PoolRecord.from_buffer(memory)
+        self.seats = []
+        for offset in range(ctypes.sizeof(PoolRecord), size, seat_size):
+            starts = range(offset + ctypes.sizeof(SeatRecord), offset + seat_size, slot_size)
+            slots = [Slot(memory, start, batch_size) for start in starts]
+            self.seats.append(Seat(SeatRecord.from_buffer(memory, offset), slots))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For children that are spawned rather than forked."""
+        return Board, (*self.shape, reduction.DupFd(self.fd))
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel releases this lock if its holder dies."""
+        fcntl.lockf(self.fd, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self.fd, fcntl.LOCK_UN)
+
+    def living(self) -> list[Seat]:
+        return [seat for seat in self.seats if seat.is_alive]
+
+    def busy_slots(self) -> int:
+        return sum(seat.record.busy for seat in self.living())

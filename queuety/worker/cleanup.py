@@ -1,0 +1,48 @@
+"""Retention as the pools run it: a little at a time, so that no table grows without bound."""
+
+import functools
+import time
+from collections.abc import Iterator
+
+from queuety import clock, tables
+from queuety.admission import profiles
+from queuety.conf import settings
+from queuety.jobs import duties, retention
+
+DAY = 86400
+# The admin's chart shows a day of telemetry.
+SHORTEST_TELEMETRY = 2 * DAY
+DEFAULT_TELEMETRY = 7 * DAY
+
+
+class Cleanup:
+    def __init__(self) -> None:
+        self.steps: Iterator[object] | None = None
+        self.due_at = 0.0
+
+    def __call__(self) -> int:
+        """Takes one step of a round if one is due. Returns 1 while the round goes on."""
+        age = settings.RETENTION_DAYS * DAY
+        if self.steps is None:
+            if time.monotonic() < self.due_at:
+                return 0
+            self.steps = _round(age)
+            self.due_at = time.monotonic() + min(60, max(1, (age or DAY) / 2))
+        steps, self.steps = self.steps, None
+        if next(steps, None) is None:
+            return 0
+        self.steps = steps
+        return 1
+
+
+def _round(age: float) -> Iterator[object]:
+    telemetry_age = max(age or DEFAULT_TELEMETRY, SHORTEST_TELEMETRY, profiles.window_seconds())
+    expired = (
+        tables.RateStart.objects.filter(expires_at__lt=clock.Now()),
+        tables.HandlerTelemetry.objects.filter(recorded_at__lt=clock.Now(-telemetry_age)),
+    )
+    steps = [functools.partial(retention.remove_some, rows) for rows in expired]
+    purges = [purge(status, age) for purge in duties.purges.values() for status in ("completed", "cancelled")]
+    for step in (*steps, *(purge.step for purge in purges if age)):
+        while step():
+            yield True

@@ -1,0 +1,26 @@
+import math
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class PoolConfig:
+    queues: tuple[str, ...] = ()
+    min_workers: int = 1
+    max_workers: int = 1
+    threads: int = 1
+    once: bool = False
+    # Seconds in which jobs may start.
+    envelope: float = math.inf
+    # The envelope is a default rather than --max-time: the first job always starts, and none is cut short.
+    lenient: bool = False
+    verbosity: int = 1
+    started_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started_at
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.min_workers < self.max_workers

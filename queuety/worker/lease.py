@@ -1,0 +1,106 @@
+"""The pool's heartbeat, and what it brings back: cancellations, or the news that the lease is lost."""
+
+import json
+import socket
+import time
+
+from queuety import clock, db, states, tables
+from queuety.conf import settings
+from queuety.jobs import rescue
+from queuety.worker.board import Board
+from queuety.worker.config import PoolConfig
+
+CANCEL_POLL = 0.25
+
+
+class Lease:
+    def __init__(self, config: PoolConfig, board: Board, supervisor_pid: int) -> None:
+        self.config = config
+        self.board = board
+        self.supervisor_pid = supervisor_pid
+        self.timeout = settings.STALE_TIMEOUT
+        self.interval = min(1.0, self.timeout / 6)
+        self.beat_at = self.polled_at = 0.0
+        self.contact_since: float | None = None
+
+    def contact_for(self) -> float:
+        """For how long this pool has reached the database without a break."""
+        since = self.contact_since
+        return (
+            0.0
+            if since is None or time.monotonic() - self.beat_at > self.timeout / 2
+            else self.beat_at - since
+        )
+
+    def keep(self) -> None:
+        now = time.monotonic()
+        pool = self.board.pool
+        try:
+            # A supervisor that is frozen enforces no timeout, so its pool must not look alive.
+            if now - self.beat_at >= self.interval and now - pool.supervisor_at < self.timeout / 2:
+                self._beat()
+            if now - self.polled_at >= CANCEL_POLL and self.board.busy_slots():
+                self.polled_at = now
+                self._pass_on_cancellations()
+        except db.OUTAGES:
+            self.contact_since = None
+            raise
+
+    def _beat(self) -> None:
+        pool = self.board.pool
+        pool_id = pool.id
+        facts = {
+            "workers": self._workers(),
+            "stopping": pool.stopping,
+            "heartbeat_at": clock.Now(),
+            "expires_at": clock.Now(self.timeout),
+        }
+        if pool.leased_id != pool_id:
+            db.transactional(self._register)(pool_id, facts)
+        elif not db.patient(tables.Pool.objects.filter(id=pool_id).update)(**facts):
+            pool.lost_id, self.contact_since = pool_id, None
+            return
+        now = time.monotonic()
+        if self.contact_since is None or now - self.beat_at > self.timeout / 2:
+            self.contact_since = now
+        pool.leased_id = pool_id
+        pool.beat_at = self.beat_at = now
+
+    def _register(self, pool_id: int, facts: dict[str, object]) -> None:
+        config = self.config
+        tables.Pool(
+            id=pool_id,
+            host=socket.gethostname(),
+            pid=self.supervisor_pid,
+            queues=json.dumps(config.queues),
+            min_workers=config.min_workers,
+            max_workers=config.max_workers,
+            threads=config.threads,
+            stale_timeout=self.timeout,
+            started_at=clock.Now(-config.elapsed),
+            **facts,
+        ).save()
+
+    def _workers(self) -> str:
+        return json.dumps(
+            [
+                {
+                    "id": seat.record.worker_id,
+                    "pid": seat.record.pid,
+                    "memory_mb": round(seat.record.size, 1),
+                    "job_ids": [job_id for slot in seat.slots if (job_id := slot.running_id)],
+                }
+                for seat in self.board.living()
+            ]
+        )
+
+    def _pass_on_cancellations(self) -> None:
+        cancelled = rescue.running_values("id", self.board.pool.id, f"(flags & {states.CANCEL_ASKED}) <> 0")
+        for seat in self.board.living() if cancelled else ():
+            for slot in seat.slots:
+                if (job_id := slot.running_id) in cancelled and slot.record.cancel_id != job_id:
+                    slot.record.cancel_at = time.monotonic()
+                    slot.record.cancel_id = job_id
+
+    def give_up(self) -> None:
+        db.patient(tables.Pool.objects.filter(id=self.board.pool.id).delete)()

@@ -1,0 +1,237 @@
+"""One worker process: claim, run, record, and wait when there is nothing to do."""
+
+import contextlib
+import logging
+import math
+import os
+import select
+import signal
+import time
+from collections import deque
+
+from django.db import reset_queries
+
+from queuety import db
+from queuety.admission.session import LeaseLost
+from queuety.admission.terms import Candidate
+from queuety.conf import settings
+from queuety.db.notifications import THINNING, Listener
+from queuety.jobs import due, execute
+from queuety.jobs.claim import Claimer, Turn, new_id
+from queuety.jobs.desk import BATCH_DEADLINE, Desk
+from queuety.jobs.outcome import DONE, Outcome
+from queuety.worker import runner
+from queuety.worker.board import Board, Phase, Slot
+from queuety.worker.config import PoolConfig
+from queuety.worker.judge import WorkerJudge
+from queuety.worker.meter import Meter
+from queuety.worker.runner import Batch, SlotThread
+from queuety.worker.telemetry import Telemetry
+
+logger = logging.getLogger("queuety.worker")
+
+LONGEST_PAUSE_ONCE = 0.05
+
+
+def pause_after(idle_for: float, longest: float) -> float:
+    """Work comes in bursts, so poll often just after some, and ever less often while none comes."""
+    return min(longest, max(THINNING, idle_for / 2))
+
+
+class Worker:
+    def __init__(self, config: PoolConfig, board: Board, seat_number: int) -> None:
+        self.config = config
+        self.pool = board.pool
+        seat = board.seats[seat_number]
+        self.seat = seat.record
+        self.executor = execute.Executor()
+        self.meter = Meter(self.seat)
+        self.judge = WorkerJudge(config, board, seat, self.meter)
+        self.telemetry = Telemetry(self.judge)
+        self.claimer = Claimer(config.queues, self.seat.pool_id, self.seat.worker_id)
+        self.listener = Listener()
+        self.batch_size = board.shape[2]
+        self.free_slots = seat.slots[::-1]
+        self.threads: dict[Slot, SlotThread] = {}
+        self.ended: deque[Batch] = deque()
+        self.jobs_left = settings.WORKER_MAX_JOBS or 2**62
+        self.most_at_once = 1
+        self.active_at = time.monotonic()
+        self.due_at = math.inf
+        self.woken, self.wake = os.pipe()
+        os.set_blocking(self.wake, False)
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, self._on_terminate)
+        self.seat.phase = Phase.READY
+        while self.pool.leased_id != self.seat.pool_id and not self.seat.stop:
+            time.sleep(0.005)
+        look = True
+        with contextlib.suppress(LeaseLost):
+            while self.seat.busy or not self._is_leaving():
+                batches = self._collect()
+                if time.monotonic() >= self.telemetry.due_at and batches:
+                    self._save_telemetry()
+                look = self._turn(batches) if batches or look else self._wait()
+        self._save_telemetry()
+
+    def _on_terminate(self, *_: object) -> None:
+        self.seat.stop = True
+        self._rouse()
+
+    def _rouse(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self.wake, b".")
+
+    def _is_leaving(self) -> bool:
+        if not self.seat.stop and (reason := self._reason_to_leave()):
+            logger.info("This worker makes way for a fresh one: %s.", reason)
+            self.seat.stop = True
+        return bool(self.seat.stop)
+
+    def _reason_to_leave(self) -> str | None:
+        if self.jobs_left <= 0:
+            return f"it has taken its {settings.WORKER_MAX_JOBS} jobs"
+        if not self.judge.is_fresh and 0 < settings.WORKER_MAX_MEMORY < self.meter.size:
+            return f"it has grown to {self.meter.size:.0f} MB"
+        if self.judge.wants_replacing:
+            return f"at {self.meter.size:.0f} MB it leaves too little room for the next job"
+        return None
+
+    def _collect(self) -> list[Batch]:
+        batches = [self.ended.popleft() for _ in range(len(self.ended))]
+        for batch in batches:
+            self.telemetry.add_batch(batch, self.most_at_once)
+            self.judge.held = max(0.0, self.judge.held - batch.need)
+            self.jobs_left += len(batch.attempts) - len(batch.seconds)
+            self.seat.busy -= 1
+        if not self.seat.busy:
+            self.judge.held = 0
+        return batches
+
+    def _turn(self, batches: list[Batch]) -> bool:
+        """Returns whether to take another at once."""
+        outcomes = self._unrecorded(batches)
+        began = time.monotonic()
+        turn = db.persist(lambda: self._try_turn(outcomes, len(self.free_slots) + len(batches)))
+        start_by = time.monotonic() + BATCH_DEADLINE
+        for batch in batches:
+            batch.slot.record.token = 0
+            self.free_slots.append(batch.slot)
+        self.telemetry.add_deferrals(turn.deferrals)
+        if outcomes or turn.batches or turn.moved:
+            self.active_at = self.pool.active_at = time.monotonic()
+        elif not turn.again:
+            self.seat.empty_at = began
+        taken = [self._take(jobs, turn.token, start_by) for jobs in turn.batches]
+        self.seat.claiming = self.seat.waiting_since = 0
+        self.judge.begin()
+        for batch in taken:
+            self._start(batch)
+        return turn.again and bool(self.free_slots or turn.needs)
+
+    def _unrecorded(self, batches: list[Batch]) -> list[Outcome]:
+        outcomes = []
+        for batch in batches:
+            first = batch.outcomes[0]
+            if first.job.terms.atomic and first.kind == DONE:
+                self.claimer.leave(first.job)
+                self.pool.active_at = time.monotonic()
+            else:
+                outcomes += batch.outcomes
+        return outcomes
+
+    def _try_turn(self, outcomes: list[Outcome], free: int) -> Turn:
+        closed = self._is_leaving() or self.pool.stopping
+        slots = 0 if closed else min(free, self.jobs_left)
+        desk = Desk(self.judge, slots, max(1, min(self.batch_size, self.jobs_left // max(slots, 1))))
+        # Posted first, so that jobs with this token are never taken for abandoned.
+        self.seat.claiming, self.seat.waiting_since = new_id(), time.monotonic()
+        try:
+            return self.claimer.turn(outcomes, desk, self.seat.claiming)
+        except db.OUTAGES:
+            self.seat.claiming, self.pool.doubt_at = 0, time.monotonic()
+            raise
+
+    def _take(self, jobs: list[Candidate], token: int, start_by: float) -> Batch:
+        slot = self.free_slots.pop()
+        slot.post(token, [job.id for job in jobs], start_by)
+        if not self.seat.busy:
+            self.meter.begin()
+            self.most_at_once = 1
+        self.seat.busy += 1
+        self.most_at_once = max(self.most_at_once, self.seat.busy)
+        self.jobs_left -= len(jobs)
+        self.pool.has_claimed, self.judge.is_fresh = True, False
+        need = self.judge.claim_promise(jobs)
+        attempts = db.persist(
+            lambda: execute.prepare(jobs, token, self.judge, lambda job_id: slot.record.cancel_id == job_id)
+        )
+        return Batch(slot, attempts, need)
+
+    def _start(self, batch: Batch) -> None:
+        if self.config.threads == 1:
+            runner.run(batch, self.executor)
+            runner.tidy(keep=db.alias())
+            self.ended.append(batch)
+            return
+        if batch.slot not in self.threads:
+            self.threads[batch.slot] = SlotThread(self._on_batch_end)
+        self.threads[batch.slot].inbox.put(batch)
+
+    def _on_batch_end(self, batch: Batch) -> None:
+        self.ended.append(batch)
+        self._rouse()
+
+    def _wait(self) -> bool:
+        """Sleeps a while, and returns whether there may be work."""
+        if time.monotonic() >= self.telemetry.due_at:
+            self._save_telemetry()
+        if not self.free_slots or self.seat.stop:
+            self._sleep(settings.WORKER_SLEEP, None)
+            return False
+        self.seat.waiting_since = time.monotonic()
+        socket = db.persist(self.listener.socket)
+        self.seat.waiting_since = 0
+        longest = min(settings.WORKER_SLEEP, LONGEST_PAUSE_ONCE if self.config.once else math.inf)
+        now = time.monotonic()
+        wake_at = min(now + pause_after(now - self.active_at, longest), self.due_at, self.telemetry.due_at)
+        if not self.listener.notified:
+            self._sleep(wake_at - now, socket)
+        if self.listener.notified:
+            self.listener.notified = False
+            self.active_at = time.monotonic()
+            return True
+        return not self.ended and not self.seat.stop and db.persist(self._glance)
+
+    def _glance(self) -> bool:
+        began = self.seat.waiting_since = time.monotonic()
+        self.judge.begin()
+        glance = due.glance(self.config.queues, self.judge.refused_until)
+        found = (glance.is_due and due.promote() > 0) or glance.has_work
+        self.due_at = math.inf if glance.due_in is None or glance.is_due else time.monotonic() + glance.due_in
+        self.seat.waiting_since = 0
+        if not found:
+            self.seat.empty_at = began
+        reset_queries()
+        return found
+
+    def _sleep(self, seconds: float, socket: int | None) -> None:
+        waiting = select.poll()
+        for fd in (self.woken, socket):
+            if fd is not None:
+                waiting.register(fd, select.POLLIN)
+        for fd, _ in waiting.poll(max(0.0, seconds) * 1000):
+            if fd == socket:
+                self.listener.read()
+            else:
+                os.read(fd, 4096)
+
+    def _save_telemetry(self) -> None:
+        self.seat.waiting_since = time.monotonic()
+        try:
+            self.telemetry.save()
+        except db.OUTAGES:
+            db.disconnect()
+            self.telemetry.due_at = time.monotonic() + 1
+        self.seat.waiting_since = 0

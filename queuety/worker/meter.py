@@ -1,0 +1,64 @@
+"""The memory that a worker's jobs take, in MB."""
+
+import contextlib
+import os
+import re
+import resource
+import sys
+
+import psutil
+
+from queuety.conf import MB
+from queuety.worker.board import SeatRecord
+
+MAXRSS_PER_MB = MB if sys.platform == "darwin" else 1024
+_SIZES = re.compile(rb"VmHWM:\s*(\d+) kB\s*VmRSS:\s*(\d+)")
+
+
+class Meter:
+    def __init__(self, seat: SeatRecord) -> None:
+        self.seat = seat
+        self.process = psutil.Process()
+        self.status: int | None = None
+        self.peak_reset: int | None = None
+        # Linux can say and reset a process's peak. Elsewhere the supervisor's samples must do.
+        with contextlib.suppress(OSError):
+            self.peak_reset = os.open("/proc/self/clear_refs", os.O_WRONLY)
+            self.status = os.open("/proc/self/status", os.O_RDONLY)
+        self.children_before = 0.0
+        self.largest: dict[str, float] = {}
+        self.size = self.peak = self.size_before = 0.0
+        self._read()
+        self.fresh_size = seat.fresh_size = self.size
+
+    def begin(self) -> None:
+        """Call when the process goes from no job to some."""
+        if self.peak_reset is not None and self.peak > self.size + 0.5:
+            os.write(self.peak_reset, b"5")
+        self.size_before = self.seat.peak_size = self.size
+        self.seat.children_peak = 0
+
+    def need(self, handler: str, shared_by: int) -> float:
+        """What one of `shared_by` jobs has taken since `begin`."""
+        self._read()
+        children = max(self.seat.children_peak, self._ended_children_peak())
+        growth = (self.peak - self.size_before + children) / shared_by
+        # Freed memory stays with the process, so a handler's later runs seem to need less than its first.
+        self.largest[handler] = max(growth, self.largest.get(handler, 0))
+        ceiling = (self.peak - self.fresh_size + children) / shared_by
+        return max(0, growth, min(self.largest[handler], ceiling))
+
+    def _read(self) -> None:
+        found = None if self.status is None else _SIZES.search(os.pread(self.status, 4096, 0))
+        if found:
+            self.peak, self.size = int(found[1]) / 1024, int(found[2]) / 1024
+        else:
+            self.size = self.process.memory_info().rss / MB
+            self.peak = max(self.size, self.seat.peak_size - self.seat.children_peak)
+        self.seat.size = self.size
+
+    def _ended_children_peak(self) -> float:
+        """Catches a subprocess too brief to be sampled. A child inherits our peak, so less means nothing."""
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / MAXRSS_PER_MB
+        grew, self.children_before = peak > self.children_before, peak
+        return peak if grew and peak > self.peak + 1 else 0.0

@@ -1,0 +1,213 @@
+"""The supervisor: one thread, no database and no user code, so that nothing can make it late."""
+
+import gc
+import logging
+import math
+import multiprocessing.connection
+import os
+import signal
+import time
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
+
+from queuety import db
+from queuety.admission import system_memory
+from queuety.conf import settings
+from queuety.jobs.claim import new_id
+from queuety.text import printable
+from queuety.worker import boot, scaling
+from queuety.worker.board import Board, Phase, SeatRecord
+from queuety.worker.config import PoolConfig
+from queuety.worker.crew import Crew
+from queuety.worker.judge import memory_of
+from queuety.worker.keeper import Keeper
+
+logger = logging.getLogger("queuety.worker")
+
+TICK = 0.05
+# Seconds for idle workers, and then the keeper, to end by themselves. Only a hung database takes so long.
+FAREWELL = 3.0
+MOST_FAILED_STARTS_ONCE = 5
+
+
+def _keep(config: PoolConfig, board: Board, supervisor_pid: int) -> None:
+    Keeper(config, board, supervisor_pid).run()
+
+
+class Supervisor:
+    def __init__(self, config: PoolConfig, should_stop: Callable[[], bool] = bool) -> None:
+        self.config = config
+        self.should_stop = should_stop
+        self.board = Board(config.max_workers, config.threads, settings.WORKER_BATCH_SIZE)
+        self.pool = self.board.pool
+        self.crew = Crew(config, self.board)
+        self.keeper: BaseProcess | None = None
+        self.keeper_started_at = -math.inf
+        self.connection_can_hang = db.connection().vendor != "sqlite"
+        self.signals = 0
+        self.size = config.min_workers
+        self.scaled_at = self.needed_at = self.stopping_at = time.monotonic()
+        self.kill_at = math.inf
+        self.failed = False
+
+    def run(self) -> bool:
+        """Returns whether the pool ended well."""
+        previous = {each: signal.signal(each, self._on_signal) for each in (signal.SIGTERM, signal.SIGINT)}
+        boot.close_connections()
+        # The collector would otherwise write to, and so copy, every page that the workers share.
+        gc.freeze()
+        self.pool.id = new_id()
+        logger.info("Pool started: %s.", self._description())
+        try:
+            while self.crew.members or not self.pool.stopping:
+                self._tick()
+                sentinels = [member.process.sentinel for member in self.crew.members]
+                multiprocessing.connection.wait(sentinels, TICK)
+            self._dismiss_keeper()
+        finally:
+            for member in self.crew.members:
+                self.crew.kill(member, "the supervisor has failed")
+            if self.keeper is not None:
+                self.keeper.kill()
+                self.keeper.join()
+            gc.unfreeze()
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+        logger.info("Pool stopped.")
+        return not self.failed
+
+    def _description(self) -> str:
+        config = self.config
+        size = f"{config.min_workers} to {config.max_workers}" if config.is_adaptive else config.max_workers
+        threads = f" of {config.threads} threads" if config.threads > 1 else ""
+        queues = printable(", ".join(config.queues)) or "all queues"
+        return f"{size} worker{'s' * (config.max_workers > 1)}{threads} on {queues}"
+
+    def _on_signal(self, *_: object) -> None:
+        self.signals += 1
+
+    def _tick(self) -> None:
+        self.pool.supervisor_at = time.monotonic()
+        self.crew.reap()
+        self._tend_keeper()
+        self.crew.enforce_deadlines()
+        self.crew.sample_memory()
+        if self.pool.lost_id == self.pool.id:
+            self._start_afresh()
+        elif self.pool.stopping:
+            self._wind_down()
+        elif not self._consider_stopping():
+            self._scale()
+            self.crew.grow_to(self.size)
+
+    def _tend_keeper(self) -> None:
+        now = time.monotonic()
+        if self.keeper is not None and self.keeper.exitcode is None:
+            # A connection can stay open and never answer, while a new one would.
+            silence = now - max(self.pool.beat_at, self.keeper_started_at)
+            if self.connection_can_hang and silence > max(settings.STALE_TIMEOUT / 2, 5.0):
+                logger.warning(
+                    "No heartbeat has reached the database for %.0f s. Connecting afresh.", silence
+                )
+                self.keeper.kill()
+                self.keeper.join()
+        elif now - self.keeper_started_at > min(1.0, settings.STALE_TIMEOUT / 6):
+            self.keeper_started_at = now
+            try:
+                self.keeper = boot.start(_keep, "keeper", self.config, self.board, os.getpid())
+            except OSError as error:
+                logger.error("The keeper could not be started: %s.", error)
+
+    def _start_afresh(self) -> None:
+        for member in self.crew.members:
+            self.crew.kill(member, "this pool was declared dead, and its jobs belong to others now")
+        if not self.crew.members:
+            logger.warning("This pool was silent for too long and lost its jobs. It starts afresh.")
+            self.pool.id = new_id()
+
+    def _consider_stopping(self) -> bool:
+        config = self.config
+        grace = settings.WORKER_SHUTDOWN_GRACE
+        if config.once and self.crew.failed_starts >= MOST_FAILED_STARTS_ONCE:
+            self.failed = True
+            reason = "no worker can start"
+        elif self.signals:
+            reason = f"running jobs have {grace:g} s to end; a second signal ends them at once"
+        elif config.elapsed >= config.envelope and (
+            self.pool.has_claimed or not config.lenient or self._is_done()
+        ):
+            reason = f"its {config.envelope:g} s are over"
+            grace = math.inf if config.lenient else grace
+        elif config.once and self._is_done():
+            reason = "nothing more can start"
+        elif self.should_stop():
+            reason = "the code has changed"
+        else:
+            return False
+        logger.info("Pool stopping: %s.", reason)
+        self.pool.stopping = True
+        self.stopping_at, self.kill_at = time.monotonic(), time.monotonic() + grace
+        for member in self.crew.members:
+            self.crew.dismiss(member)
+        return True
+
+    def _is_done(self) -> bool:
+        """Everyone has looked for work, in vain, since anyone last did any."""
+        seats = [seat.record for seat in self.board.seats if seat.record.phase != Phase.EMPTY]
+        looked_at = min([self.pool.quiet_at, *(seat.empty_at for seat in seats)])
+        idle = all(
+            seat.phase == Phase.READY and not (seat.busy or seat.claiming or seat.stop) for seat in seats
+        )
+        return bool(seats) and idle and looked_at > self.pool.active_at
+
+    def _wind_down(self) -> None:
+        now = time.monotonic()
+        if self.signals:
+            self.kill_at = min(self.kill_at, now + settings.WORKER_SHUTDOWN_GRACE)
+        for member in self.crew.members:
+            in_hand = any(slot.record.token for slot in member.seat.slots)
+            if self.signals > 1 or (
+                now >= self.kill_at if in_hand else self._is_stuck(member.seat.record, now)
+            ):
+                self.crew.kill(member, "the pool is stopping, so its jobs are handed back")
+
+    def _is_stuck(self, seat: SeatRecord, now: float) -> bool:
+        return now > self.stopping_at + FAREWELL and not 0 < now - seat.waiting_since < 0.5
+
+    def _dismiss_keeper(self) -> None:
+        self._tend_keeper()
+        self.pool.finished = True
+        if self.keeper is not None:
+            self.keeper.join(FAREWELL)
+            if self.keeper.exitcode != 0:
+                logger.warning(
+                    "The database did not answer. Another pool will rescue any jobs that were left."
+                )
+
+    def _scale(self) -> None:
+        if self.pool.demand_at <= self.scaled_at:
+            return
+        now = self.scaled_at = time.monotonic()
+        if scaling.wanted_size(self.pool.wanted_slots, self.config) >= self.size:
+            self.needed_at = now
+        state = scaling.PoolState(self.size, self.pool.wanted_slots, now - self.needed_at)
+        target = scaling.target_size(state, self.config, settings.WORKER_POOL_IDLE_GRACE, self._room_for())
+        staying = self.crew.staying()
+        idle = [member for member in staying if not member.seat.record.busy]
+        leaving = sorted(idle, key=lambda member: -member.seat.record.size)[: max(0, len(staying) - target)]
+        for member in leaving:
+            self.crew.dismiss(member)
+        target = max(target, len(staying) - len(leaving))
+        if target != self.size:
+            verb = "grows" if target > self.size else "shrinks"
+            logger.info("Pool %s from %d to %d workers.", verb, self.size, target)
+            self.size, self.needed_at = target, now
+
+    def _room_for(self) -> int:
+        memory = settings.RESOURCE_SYSTEM_MEMORY_AWARENESS and memory_of(
+            self.board, system_memory.available()
+        )
+        if not memory:
+            return self.config.max_workers
+        booting = sum(seat.record.phase == Phase.BOOTING for seat in self.board.seats)
+        return max(0, scaling.room_for(memory.room, self.crew.largest_size, self.pool.waiting_need) - booting)
