@@ -39,7 +39,7 @@ def from_database(value: Any) -> datetime:
     """A time that plain SQL returned, as an aware datetime."""
     moment = datetime.fromisoformat(value) if isinstance(value, str) else value
     if moment.tzinfo is not None:
-        return moment.astimezone(UTC)  # type: ignore[no-any-return]
+        return moment.astimezone(UTC)
     # Without USE_TZ, Django has PostgreSQL answer in local time. The others hold UTC.
     return aware(moment) if db.connection().vendor == "postgresql" else moment.replace(tzinfo=UTC)
 

@@ -45,7 +45,7 @@ def encode(value: Any, what: str = "value", *, limit: int | None = None) -> str:
 
 def encode_call(args: tuple[Any, ...], kwargs: Mapping[str, Any], limit: int | None = None) -> str:
     """A job's payload: ``[args, kwargs]``, where each argument may nest as deeply as any value."""
-    tree = [to_json(args, "args", depth=-1) if args else [], to_json(kwargs, "kwargs", depth=-1)]
+    tree: list[Any] = [to_json(args, "args", depth=-1) if args else [], to_json(kwargs, "kwargs", depth=-1)]
     return _within_limit(_dump(tree), "the arguments", limit)
 
 

@@ -61,7 +61,9 @@ class Lane:
 def _from_rows(rows: Iterable[Sequence[Any]]) -> list[Lane]:
     lanes = []
     for row in rows:
-        lane = Lane(row[0], terms_of(row[0], row[8:WIDTH]), *row[1:5], bool(row[5]), row[6], bool(row[7]))
+        lane_id, urgency, head_id, cost, gate, is_open, reason, due_at = row[:8]
+        terms = terms_of(lane_id, row[8:WIDTH])
+        lane = Lane(lane_id, terms, urgency, head_id, cost, gate, bool(is_open), reason, bool(due_at))
         lane.stored = lane.facts()
         lanes.append(lane)
     return lanes

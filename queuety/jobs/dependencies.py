@@ -25,7 +25,9 @@ def sort_out(jobs: list[Candidate]) -> list[Candidate]:
     }
     locked = dict(sql.fetch(select + sql.skip_locked)) if unfinished else {}
     seen |= locked
-    free, blocked, cancelled, unsure = [], [], [], []
+    free, cancelled = [], []
+    blocked: list[int] = []
+    unsure: list[int] = []
     for job in jobs:
         # A job that is gone had completed: removing any other cancels its dependents.
         state = seen.get(job.after_id, states.COMPLETED)
@@ -61,7 +63,8 @@ def _dependents(ids: Collection[int], *, wait: bool) -> list[int]:
     sql = db.dialect()
     rows = sql.fetch(
         f"SELECT id FROM queuety_job{sql.using('queuety_job_after')} WHERE after_id {sql.among(ids)} "
-        f"AND after_id IS NOT NULL AND state + 0 < {states.RUNNING}{sql.lock_rows if wait else sql.skip_locked}"
+        f"AND after_id IS NOT NULL AND state + 0 < {states.RUNNING}"
+        f"{sql.lock_rows if wait else sql.skip_locked}"
     )
     return [row[0] for row in rows]
 

@@ -97,7 +97,7 @@ class Desk:
         weighed = not alone and terms in self._paces
         pace = math.inf if alone else self._paces[terms] if weighed else self.judge.pace(terms)
         joins = self._seconds + pace <= BATCH_SECONDS
-        verdict = joins or len(self.batches) < self.slots
+        verdict: Refusal | bool = joins or len(self.batches) < self.slots
         if verdict and not (weighed and joins):
             verdict = self.judge.weigh(terms)
         if verdict is not True:

@@ -27,7 +27,7 @@ def glance(queues: Sequence[str] = (), refused: Collection[int] = ()) -> Glance:
     """One read that takes no lock: all that an idle worker asks."""
     sql = db.dialect()
     tests, params = [], []
-    for queue in queues or [None]:
+    for queue in (*queues,) or (None,):
         source, own = candidates.ready_source(queue)
         open_test, more = lanes.open_test(queue, refused)
         tests += [f"(SELECT 1 {source} LIMIT 1)", f"(SELECT 1 FROM queuety_lane WHERE {open_test} LIMIT 1)"]

@@ -24,7 +24,8 @@ def parse(template: str) -> tuple[tuple[str, str | None], ...]:
         pieces = [("", "", "", None)]
     if any(name is not None and (not name.isidentifier() or spec or mode) for _, name, spec, mode in pieces):
         raise InvalidOptions(
-            f"concurrency_group {template!r} may hold only bare {{name}} placeholders. Write {{{{ for a brace."
+            f"concurrency_group {template!r} may hold only bare {{name}} placeholders. "
+            "Write {{ for a brace."
         )
     return tuple((text, name) for text, name, _, _ in pieces)
 
@@ -44,7 +45,8 @@ def fill(template: str, values: Mapping[str, Any]) -> str:
         value = values[name].value if isinstance(values[name], Enum) else values[name]
         if not isinstance(value, str | int | float | UUID | Decimal | date | Promise):
             raise InvalidOptions(
-                f"concurrency_group {template!r} needs text, a number or a UUID for {name!r}, not {brief(value)}."
+                f"concurrency_group {template!r} needs text, a number or a UUID for {name!r}, "
+                f"not {brief(value)}."
             )
         parts.append(str(value))
     return checked_name("".join(parts), f"concurrency_group {template!r}, once filled,")

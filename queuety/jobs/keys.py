@@ -22,7 +22,8 @@ def once(model: type["DispatchKey"], key: str, name: str, create: Callable[[], i
         logger.warning(
             "%r reuses the idempotency key %r of %r, so it was not started.", name, key, first_name
         )
-    return int(target_id)
+    assert target_id is not None
+    return target_id
 
 
 def unless_waiting(

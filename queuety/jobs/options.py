@@ -53,7 +53,7 @@ def checked(
     options: Mapping[str, Any], allowed: Collection[str] = HANDLER_OPTIONS, *, may_be_free: bool = False
 ) -> dict[str, Any]:
     """None stays, to undo an option of a lower layer. Only a workflow step `may_be_free`."""
-    result = {}
+    result: dict[str, Any] = {}
     for name, value in options.items():
         if name not in allowed:
             if name in DISPATCH_OPTIONS or name == "name":

@@ -32,7 +32,8 @@ def record(outcomes: Sequence[Outcome], *, hopeful: bool = False) -> Landed:
         if outcome.job.owner_id is not None:
             owned[outcome.job.owner_kind].add(outcome.job.owner_id)
     locked = {kind: owners.by_kind[kind].lock(sorted(owned[kind])) for kind in sorted(owned)}
-    plain, others = [], []
+    plain: list[Outcome] = []
+    others: list[Outcome] = []
     for outcome in outcomes:
         is_plain = hopeful and outcome.kind == DONE and not outcome.job.flags & NEEDS_A_LOOK
         (plain if is_plain else others).append(outcome)

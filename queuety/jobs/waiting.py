@@ -37,15 +37,15 @@ class _Facts:
         self.uses = usage.running(gates | {terms.queue_gate for terms in self.terms.values()})
         usage.add_recent_starts(self.uses, {terms.guard for terms in self.terms.values() if terms.rate})
         self.lines = sorted(lanes.read_at(gates, LINE_DEPTH, "1 AS one")[0], key=lambda lane: lane.key)
-        awaited = tables.Job.objects.filter(id__in={job.after_id for job in jobs} - {None})
+        awaited = tables.Job.objects.filter(id__in=[job.after_id for job in jobs if job.after_id])
         self.awaited = dict(awaited.values_list("id", "state"))
         own = tables.Lane.objects.filter(id__in={job.lane for job in jobs}, reason__in=WORKERS_OWN)
-        self.refused = {lane: Refusal(*why) for lane, *why in own.values_list("id", "reason", "detail")}
+        self.refused = {lane.id: Refusal(lane.reason or "", lane.detail or "") for lane in own}
 
     def before_admission(self, job: "Job") -> Refusal | None:
         if job.state == states.HELD:
             return Refusal("dependency", f"Workflow {job.owner_id} is paused.")
-        state = self.awaited.get(job.after_id, states.COMPLETED)
+        state = self.awaited.get(job.after_id or 0, states.COMPLETED)
         left = (clock.aware(job.run_at) - self.now).total_seconds() if job.run_at else 0
         if job.state == states.SCHEDULED and left > (0 if state == states.COMPLETED else 1):
             if job.attempts:

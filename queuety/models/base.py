@@ -74,7 +74,7 @@ class Table(models.Model):
     class Meta:
         abstract = True
 
-    def save(self, **kwargs: Any) -> None:  # type: ignore[override]
+    def save(self, **kwargs: Any) -> None:
         super().save(**{**kwargs, "using": kwargs.get("using") or db.alias()})
 
 
