@@ -3,6 +3,8 @@ import pytest
 from queuety.jobs import registry
 from tests.support.pools import Pool
 
+pytest_plugins = ["tests.support.selection"]
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
