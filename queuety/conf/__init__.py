@@ -44,7 +44,7 @@ class Setting(Generic[T]):
     def _from_environment(self) -> Any:
         try:
             return environ.Env().str(self.name)
-        except ImproperlyConfigured:
+        except (ImproperlyConfigured, RecursionError):
             raise InvalidSetting(
                 f"{self.name} is {brief(os.environ[self.name])}, which names a variable that is not set."
             ) from None
@@ -56,7 +56,8 @@ class Setting(Generic[T]):
         try:
             return self.parse(value)
         except ValueError as error:
-            raise InvalidSetting(f"{self.name} is {brief(raw)}: {str(error).rstrip('.')}.") from None
+            problem = str(error) if str(error).endswith((".", "?")) else f"{error}."
+            raise InvalidSetting(f"{self.name} is {brief(raw)}: {problem}") from None
 
 
 class Settings:

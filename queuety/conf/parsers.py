@@ -3,23 +3,33 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
-from queuety.text import checked_name
+from queuety.exceptions import LONGEST_WAIT
+from queuety.text import brief, checked_name, suggestion
 
 BACKOFF_KINDS = ("exponential", "linear", "fixed")
 TRUE_WORDS = ("true", "t", "yes", "y", "on", "1")
 FALSE_WORDS = ("false", "f", "no", "n", "off", "0")
+UNIT_SECONDS = {"milliseconds": 0.001, "seconds": 1, "minutes": 60, "days": 86400}
+QUOTES = "\"'`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
+
+QUOTED = r""""(?:[^"\\]|\\.)*"|'[^']*'"""
+QUOTED_OR_COMMENT = re.compile(rf"(?<!\w)({QUOTED})|(?<!\S)#.*")
+# Spaces separate entries too, so only the name that begins a piece may hold one without quotes.
+ENTRY = re.compile(rf"""({QUOTED}|[^=,;\n]+?)[^\S\n]*=[^\S\n]*([^\s,;]+)""")
+SEPARATOR = re.compile(r"[\s,;]*")
 
 
 def unwrapped(text: str) -> str:
-    """Drops the spaces, line ends, trailing comment and quotes that .env readers leave on a value."""
-    quoted = re.fullmatch(r"""\s*(["'])(.*)\1\s*(?:#[^"']*)?""", text, re.DOTALL)
+    """Drops the spaces, line ends, comments and quotes that .env readers leave on a value."""
+    text = QUOTED_OR_COMMENT.sub(lambda found: found[1] or "", text).strip()
+    quoted = re.fullmatch(r"""(["'])(.*)\1""", text, re.DOTALL)
     if quoted and (quoted[1] not in quoted[2] or quoted[2].lstrip().startswith(("{", "["))):
         return quoted[2].strip()
-    return re.sub(r"""\s+#[^"'\n]*$""", "", text.strip())
+    return text
 
 
 def boolean(value: Any) -> bool:
@@ -31,14 +41,16 @@ def boolean(value: Any) -> bool:
 
 def number(unit: str, *, minimum: float = 0, above: bool = False) -> Callable[[Any], float]:
     def parse(value: Any) -> float:
-        if isinstance(value, timedelta) and unit == "seconds":
-            value = value.total_seconds()
+        if isinstance(value, timedelta) and unit in UNIT_SECONDS:
+            value = value / timedelta(seconds=UNIT_SECONDS[unit])
         try:
             result = float(str(value))
         except ValueError:
             raise ValueError(f"give a plain number of {unit}, with no unit or thousands separator") from None
         if not math.isfinite(result) or result < minimum or (above and result == minimum):
             raise ValueError(f"give a number of {unit} {'above' if above else 'of at least'} {minimum:g}")
+        if result * UNIT_SECONDS.get(unit, 0) > LONGEST_WAIT:
+            raise ValueError(f"give a number of {unit} that comes to at most 100 years")
         return result
 
     return parse
@@ -65,11 +77,14 @@ def backoff(value: Any) -> str | list[float]:
     if isinstance(value, str) and value.lower() in BACKOFF_KINDS:
         return value.lower()
     try:
-        seconds = [number("seconds")(item) for item in _items(value)]
+        items = _items([value] if isinstance(value, int | float | timedelta) else value)
+        # "1,000" is not one second and then none.
+        seconds = [number("seconds")(item) for item in items if not re.match(r"0\d", str(item))]
     except ValueError:
-        seconds = []
-    if not seconds:
-        raise ValueError("use exponential, linear, fixed, or a list of seconds such as 5,30,120")
+        items = seconds = []
+    if not seconds or len(seconds) < len(items):
+        hint = suggestion(str(value).lower(), BACKOFF_KINDS)
+        raise ValueError(f"use exponential, linear, fixed, or a list of seconds such as 5,30,120.{hint}")
     return seconds
 
 
@@ -105,35 +120,45 @@ def queue_budgets(value: Any) -> dict[str, int]:
 
 
 def _items(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        return [unwrapped(item) for item in re.split(r"[,;\s]+", value.strip("[]()")) if item]
     if isinstance(value, list | tuple):
-        return list(value)
-    raise ValueError("give a list")
+        if not all(isinstance(item, str) for item in value):
+            return list(value)
+        # env.list splits only at commas and keeps spaces and quotes: read its pieces again as one text.
+        value = unwrapped(",".join(value))
+    if not isinstance(value, str):
+        raise ValueError("give a list")
+    return [unwrapped(item) for item in re.split(r"[,;\s]+", value.strip("[]()")) if item]
 
 
 def _pairs(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, Mapping):
-        if value and all(isinstance(part, str) for pair in value.items() for part in pair):
-            # env.dict splits only at commas and keeps spaces and quotes: read its pieces again as one text.
-            pieces = unwrapped(",".join(f"{key}={units}" for key, units in value.items()))
-            if not any(re.search(r"[,;=]", key) for key in value):
-                return _pairs(pieces)
-        return value.items()
+        from_env_dict = all(
+            isinstance(key, str) and isinstance(units, str) and not re.search("[,=]", key)
+            for key, units in value.items()
+        )
+        if not from_env_dict:
+            return value.items()
+        # env.dict's pieces, like env.list's, are read again as one text.
+        value = unwrapped(",".join(f"{key}={units}" for key, units in value.items()))
     if not isinstance(value, str):
         raise ValueError("give a dict, or text such as providers=20,exports=8")
-    if value.startswith("{"):
-        try:
-            return list(json.loads(value, object_pairs_hook=list))
-        except json.JSONDecodeError as error:
-            raise ValueError(f"it is not valid JSON: {error}") from None
-    pairs = []
-    for entry in re.split(r"[,;\n]", value):
-        # Spaces separate entries too, but only after a value, so that a name may hold one.
-        pieces = re.sub(r"(=\s*[^\s=]+)\s+(?=[^=]+=)", "\\1\n", entry.strip())
-        for piece in filter(None, pieces.split("\n")):
-            key, equals, units = piece.partition("=")
-            if not equals:
-                raise ValueError(f"{piece!r} is not name=units, as in providers=20,exports=8")
-            pairs.append((unwrapped(key), unwrapped(units)))
-    return pairs
+    if not value.startswith("{"):
+        return _entries(value)
+    try:
+        return list(json.loads(value, object_pairs_hook=list))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON: {error}") from None
+
+
+def _entries(text: str) -> Iterator[tuple[str, str]]:
+    while rest := SEPARATOR.sub("", text, count=1):
+        after_space = re.fullmatch(r"[^\S\n]+", text.removesuffix(rest))
+        entry = ENTRY.match(rest)
+        if not entry or (after_space and re.search(r"\s", entry[1]) and entry[1][0] not in QUOTES):
+            piece = re.split(r"[,;\n]", rest)[0]
+            raise ValueError(f"{brief(piece)} is not name=units, as in providers=20,exports=8")
+        key = unwrapped(entry[1])
+        if key != key.strip(QUOTES) or not key.isprintable():
+            raise ValueError(f"the name {brief(key)} has a stray quote or an invisible character")
+        yield key, unwrapped(entry[2])
+        text = rest[entry.end() :]

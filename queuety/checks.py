@@ -1,0 +1,143 @@
+"""System checks. Their ids are public: people silence them by id."""
+
+import os
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from django.conf import settings as django_settings
+from django.core.checks import CheckMessage, Error, Warning
+from django.db import connections, router
+from django.utils.module_loading import import_string
+
+from queuety import conf, schedules
+from queuety.admission.gates import label
+from queuety.admission.rules import Rules
+from queuety.admission.terms import GROUP_COLUMNS, group_gate, queue_gate
+from queuety.conf import settings, spelling
+from queuety.jobs import registry
+from queuety.jobs.handlers import Handler
+from queuety.text import one_line, printable
+
+Messages = Iterator[CheckMessage]
+
+VENDORS = ("postgresql", "mysql", "sqlite")
+# None reads as "no limit" to many people, but to Queuety it is "not set".
+OFF_AT_ZERO = ("QUEUETY_RETENTION_DAYS", "QUEUETY_MAX_EXECUTION_TIME")
+
+
+def check_project(databases: Collection[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+    hint = "Correct it, or remove it to get the default."
+    wrong = [Error(message, hint, id="queuety.E001") for message in conf.wrong_values()]
+    messages = [*wrong, *_stray_names(), *_ambiguous_nones(), *_name_clashes()]
+    if not wrong:  # the rest read the settings
+        messages += [*_middleware(), *_database(databases or ()), *_budgets(), *_schedules()]
+    return messages
+
+
+def _stray_names() -> Messages:
+    for names, kind, number in (
+        (dir(django_settings), "setting", "W001"),
+        (os.environ, "environment variable", "W002"),
+    ):
+        for name in sorted(filter(spelling.is_stray, names)):
+            meant = spelling.likely_meant(name)
+            yield Warning(
+                f"Queuety has no {kind} {printable(name)}, so it has no effect.",
+                f"Did you mean {meant}?" if meant else f"The settings are {', '.join(conf.NAMES)}.",
+                id=f"queuety.{number}",
+            )
+
+
+def _ambiguous_nones() -> Messages:
+    for name in OFF_AT_ZERO:
+        if getattr(django_settings, name, 0) is None and name not in os.environ:
+            yield Warning(
+                f"{name} is None, which gives the default and does not turn the limit off.",
+                "Use 0 for no limit, or remove the setting.",
+                id="queuety.W003",
+            )
+
+
+def _middleware() -> Messages:
+    for path in settings.MIDDLEWARE:
+        try:
+            problem = None if callable(import_string(path)) else "it is not callable"
+        except ImportError as error:
+            problem = one_line(str(error))
+        if problem:
+            yield Error(
+                f"QUEUETY_MIDDLEWARE lists {path}, which cannot be used: {problem}.",
+                "Give the dotted path of a factory that takes the next callable and returns a callable.",
+                id="queuety.E002",
+            )
+
+
+def _name_clashes() -> Messages:
+    for name, paths in sorted(registry.clashes.items()):
+        yield Error(
+            f"More than one handler is named {name!r}: {' and '.join(sorted(paths))}.",
+            "Give each its own name=. Until then, workers run none of them.",
+            id="queuety.E003",
+        )
+
+
+def _database(may_connect: Collection[str]) -> Messages:
+    alias = settings.DATABASE
+    connection = connections[alias]
+    hint = "Point QUEUETY_DATABASE at PostgreSQL, MariaDB 10.6 or later, MySQL 8 or SQLite."
+    if connection.vendor not in VENDORS:
+        engine = connection.settings_dict["ENGINE"]
+        yield Error(f"The database {alias!r} uses {engine}, which Queuety cannot.", hint, id="queuety.E004")
+    elif (
+        connection.vendor == "mysql"
+        and alias in may_connect
+        and not connection.features.has_select_for_update_skip_locked
+    ):
+        yield Error(f"The server of the database {alias!r} has no SKIP LOCKED.", hint, id="queuety.E004")
+    if not router.allow_migrate(alias, "queuety", model_name="job"):
+        yield Warning(
+            f"A router keeps Queuety's tables out of the database {alias!r}, where Queuety looks for them.",
+            "Set QUEUETY_DATABASE to the alias that the router allows. Routers do not direct its queries.",
+            id="queuety.W004",
+        )
+
+
+def _schedules() -> Messages:
+    for problem in schedules.problems():
+        yield Error(problem, "Correct the call to queuety.schedule().", id="queuety.E005")
+
+
+def _budgets() -> Messages:
+    rules = Rules({}, frozenset(), None)
+    used: set[str] = set()
+    for handler in registry.handlers.values():
+        cost = handler.blueprint.cost_units
+        for gate in _gates(handler):
+            used.add(gate)
+            if (budget := rules.budget(gate)) is not None and cost > budget:
+                yield Warning(
+                    f"{label(gate)} has a budget of {budget} cost units, and {handler.name} costs {cost}.",
+                    "Its jobs will wait as over_budget. Raise the budget or lower cost_units.",
+                    id="queuety.W005",
+                )
+    for gate in rules.budgets:
+        if meant := _meant_by(gate, used):
+            yield Warning(
+                f"{label(gate)} has a budget, but the name matches no handler's: names compare exactly.",
+                f"Did you mean {meant[2:]!r}?",
+                id="queuety.W006",
+            )
+
+
+def _gates(handler: Handler[..., Any]) -> list[str]:
+    """With the placeholders left in, so that a pattern matches whatever they will hold."""
+    blueprint = handler.blueprint
+    row = blueprint.row(values={name: f"{{{name}}}" for name in blueprint.placeholders})
+    return [queue_gate(row["queue"]), *(group_gate(row[column]) for column in GROUP_COLUMNS if row[column])]
+
+
+def _meant_by(gate: str, used: set[str]) -> str | None:
+    if gate in used:
+        return gate.partition("{")[0] + "*" if gate[0] == "g" and "{" in gate else None
+    plain = gate[:2] + gate[2:].strip().casefold()
+    return min((other for other in used if other.casefold() == plain), default=None)
