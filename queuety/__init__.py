@@ -31,6 +31,7 @@ from queuety.schedules.control import (
     run_schedule,
 )
 from queuety.schedules.declarations import schedule
+from queuety.triggers import dispatch_on
 
 __all__ = [
     "BatchBuilder",
@@ -60,6 +61,7 @@ __all__ = [
     "capacity",
     "current",
     "dispatch",
+    "dispatch_on",
     "handler",
     "handler_profile",
     "job_status",
