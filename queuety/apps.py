@@ -1,4 +1,8 @@
+from importlib import import_module
+
 from django.apps import AppConfig
+from django.conf import settings
+from django.core import checks
 from django.utils.module_loading import autodiscover_modules
 
 
@@ -8,4 +12,12 @@ class QueuetyConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from queuety.checks import check_project
+
+        checks.register(check_project, "queuety")
         autodiscover_modules("jobs", "workflows")
+        if any(
+            each.get("BACKEND", "").startswith("queuety.") for each in getattr(settings, "TASKS", {}).values()
+        ):
+            import_module("queuety.backend")
+            autodiscover_modules("tasks")

@@ -1,0 +1,62 @@
+"""Tasks as a project would write them."""
+
+import time
+
+import django
+from django.dispatch import receiver
+
+import queuety
+from queuety.backend import hints
+from queuety.backend.framework import signals
+from tests.testapp.models import Effect
+
+if django.VERSION >= (6, 0):
+    from django.tasks import task
+else:
+    from django_tasks import task
+
+
+@task
+def echo(*args, **kwargs):
+    return args, kwargs
+
+
+@task(queue_name="sums", priority=5)
+def add(a, b=1):
+    return a + b
+
+
+@task
+async def double(number):
+    return number * 2
+
+
+@task
+def explode(message="no"):
+    raise ValueError(message)
+
+
+@task
+def return_a_set():
+    return {1}
+
+
+@task(takes_context=True)
+@hints(max_attempts=3, backoff=[0], concurrency_group="tenant:{tenant}", cost_units=4)
+def third_time_lucky(context, tenant):
+    if context.attempt < 3:
+        raise KeyError(tenant)
+    result = context.task_result
+    return [result.id, result.status, result.args, len(result.errors), queuety.current().job_id]
+
+
+@task
+@hints(timeout=0.3)
+def hang():
+    time.sleep(60)
+
+
+@receiver(signals.task_finished)
+def note_a_hang(task_result, **kwargs):
+    if task_result.task.func is hang.func:
+        Effect.objects.create(label=task_result.status)
