@@ -32,8 +32,23 @@ from queuety.schedules.control import (
 )
 from queuety.schedules.declarations import schedule
 from queuety.triggers import dispatch_on
+from queuety.workflows.artifacts import workflow_artifact, workflow_artifacts
+from queuety.workflows.builder import WorkflowBuilder, workflow
+from queuety.workflows.control import (
+    cancel_workflow,
+    pause_workflow,
+    resume_workflow,
+    retry_workflow,
+    rewind_workflow,
+    set_workflow_budget,
+)
+from queuety.workflows.history import WorkflowEvent, workflow_state_at, workflow_timeline
+from queuety.workflows.messages import approve_workflow, reject_workflow, signal, submit_workflow_input
+from queuety.workflows.references import END
+from queuety.workflows.status import WorkflowStatus, workflow_status
 
 __all__ = [
+    "END",
     "BatchBuilder",
     "BatchStatus",
     "BudgetExceeded",
@@ -53,11 +68,16 @@ __all__ = [
     "QueuetyError",
     "Retry",
     "ScheduleStatus",
+    "WorkflowBuilder",
+    "WorkflowEvent",
+    "WorkflowStatus",
+    "approve_workflow",
     "batch",
     "batch_results",
     "batch_status",
     "cancel_batch",
     "cancel_job",
+    "cancel_workflow",
     "capacity",
     "current",
     "dispatch",
@@ -68,12 +88,26 @@ __all__ = [
     "list_schedules",
     "pause_queue",
     "pause_schedule",
+    "pause_workflow",
+    "reject_workflow",
     "resume_queue",
     "resume_schedule",
+    "resume_workflow",
     "retry_job",
+    "retry_workflow",
+    "rewind_workflow",
     "run_schedule",
     "schedule",
     "set_budget",
+    "set_workflow_budget",
+    "signal",
     "signals",
     "stats",
+    "submit_workflow_input",
+    "workflow",
+    "workflow_artifact",
+    "workflow_artifacts",
+    "workflow_state_at",
+    "workflow_status",
+    "workflow_timeline",
 ]

@@ -177,6 +177,26 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="WorkflowKey",
+            fields=[
+                ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("key", queuety.models.base.NameField(db_column="dispatch_key", max_length=255)),
+                (
+                    "name",
+                    queuety.models.base.NameField(
+                        help_text="The handler, workflow or machine that first used the key.", max_length=255
+                    ),
+                ),
+                ("target_id", models.BigIntegerField(db_index=True, null=True)),
+                ("created_at", queuety.models.base.MomentField(db_index=True)),
+            ],
+            options={
+                "verbose_name": "workflow dispatch key",
+                "verbose_name_plural": "workflow dispatch keys",
+                "db_table": "queuety_workflow_dispatch_keys",
+            },
+        ),
+        migrations.CreateModel(
             name="Batch",
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
@@ -414,6 +434,199 @@ class Migration(migrations.Migration):
                 "db_table": "queuety_rate_start",
                 "default_permissions": (),
                 "indexes": [models.Index(fields=["gate", "expires_at"], name="queuety_rate_gate")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Workflow",
+            fields=[
+                ("limits", models.TextField(help_text="JSON: each budget that is set, by name.")),
+                ("transitions", models.BigIntegerField(db_default=0)),
+                ("cost_units", models.BigIntegerField(db_default=0)),
+                ("reserved_units", models.BigIntegerField(db_default=0)),
+                ("state_bytes", models.BigIntegerField(db_default=0)),
+                ("started_workflows", models.BigIntegerField(db_default=0)),
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("name", queuety.models.base.NameField(max_length=255)),
+                ("status", models.CharField(max_length=32)),
+                (
+                    "step",
+                    queuety.models.base.NameField(
+                        help_text="The current step's name.", max_length=255, null=True
+                    ),
+                ),
+                ("position", models.IntegerField(db_default=0, help_text="The current step's index.")),
+                (
+                    "visit",
+                    models.BigIntegerField(
+                        db_default=0, help_text="Grows with each step entered; 0 until started."
+                    ),
+                ),
+                ("parent_id", models.BigIntegerField(null=True)),
+                (
+                    "root_id",
+                    models.BigIntegerField(help_text="The first ancestor, whose row is the lock.", null=True),
+                ),
+                (
+                    "tree_id",
+                    models.BigIntegerField(help_text="The nearest ancestor with a tree budget.", null=True),
+                ),
+                ("tree_cost_units", models.BigIntegerField(null=True)),
+                ("tree_reserved_units", models.BigIntegerField(db_default=0)),
+                (
+                    "undoing",
+                    models.BigIntegerField(help_text="Once compensating: the visit reached.", null=True),
+                ),
+                ("due_at", models.FloatField(help_text="When the current delay or wait is over.", null=True)),
+                ("deadline_at", models.FloatField(null=True)),
+                ("wake_at", models.FloatField(null=True)),
+                ("created_at", queuety.models.base.MomentField()),
+                ("finished_at", queuety.models.base.MomentField(null=True)),
+                ("definition_version", queuety.models.base.NameField(max_length=255, null=True)),
+                ("definition_hash", models.CharField(max_length=64)),
+                (
+                    "definition_digest",
+                    models.CharField(help_text="Of the text, handlers' options included.", max_length=64),
+                ),
+                ("idempotency_key", queuety.models.base.NameField(max_length=255, null=True)),
+                ("error", models.TextField(null=True)),
+                (
+                    "progress",
+                    models.TextField(
+                        help_text="JSON: the current step's own; NULL until entered.", null=True
+                    ),
+                ),
+                ("definition", models.TextField()),
+                (
+                    "notes",
+                    models.TextField(
+                        help_text="JSON: loop counts, groups, and the age of state keys.", null=True
+                    ),
+                ),
+                ("state", models.TextField()),
+            ],
+            options={
+                "verbose_name": "workflow",
+                "verbose_name_plural": "workflows",
+                "indexes": [
+                    models.Index(fields=["status", "id"], name="queuety_workflow_status"),
+                    models.Index(fields=["name", "id"], name="queuety_workflow_name"),
+                    queuety.models.base.PartialIndex(
+                        fields=["parent_id", "id"],
+                        lead=None,
+                        name="queuety_workflow_parent",
+                        only=models.Q(("parent_id__isnull", False)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["root_id"],
+                        lead=None,
+                        name="queuety_workflow_root",
+                        only=models.Q(("root_id__isnull", False)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["wake_at"],
+                        lead=None,
+                        name="queuety_workflow_wake",
+                        only=models.Q(("wake_at__isnull", False)),
+                    ),
+                    queuety.models.base.PartialIndex(
+                        fields=["status", "finished_at"],
+                        lead=None,
+                        name="queuety_workflow_finished",
+                        only=models.Q(("finished_at__isnull", False)),
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="WorkflowArtifact",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("workflow_id", models.BigIntegerField()),
+                ("key", queuety.models.base.NameField(db_column="artifact_key", max_length=255)),
+                ("is_bytes", models.BooleanField()),
+                ("size", models.BigIntegerField()),
+                ("job_id", models.BigIntegerField(null=True)),
+                ("created_at", queuety.models.base.MomentField()),
+                ("content", models.TextField(help_text="An encoded value, or bytes as base64.")),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(fields=("workflow_id", "key"), name="queuety_workflow_artifact")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="WorkflowChunk",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("workflow_id", models.BigIntegerField()),
+                ("slot", models.BigIntegerField()),
+                ("position", models.IntegerField()),
+                ("content", models.TextField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("workflow_id", "slot", "position"), name="queuety_workflow_chunk"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="WorkflowEvent",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("workflow_id", models.BigIntegerField()),
+                ("event", models.CharField(max_length=32)),
+                ("step", queuety.models.base.NameField(max_length=255, null=True)),
+                ("visit", models.BigIntegerField()),
+                ("job_id", models.BigIntegerField(null=True)),
+                ("cost_units", models.BigIntegerField()),
+                ("created_at", queuety.models.base.MomentField()),
+                ("detail", models.TextField(null=True)),
+                ("error", models.TextField(null=True)),
+                ("state", models.TextField(help_text="Only if the event changed it.", null=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["workflow_id", "id"], name="queuety_workflow_events")],
+            },
+        ),
+        migrations.CreateModel(
+            name="WorkflowSignal",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("workflow_id", models.BigIntegerField()),
+                ("name", queuety.models.base.NameField(max_length=255)),
+                ("used", models.BooleanField()),
+                ("created_at", queuety.models.base.MomentField()),
+                ("data", models.TextField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(fields=["workflow_id", "used", "name"], name="queuety_workflow_signals")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="WorkflowWatch",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("workflow_id", models.BigIntegerField()),
+                ("root_id", models.BigIntegerField(help_text="The waiting run's lock.")),
+                ("target_id", models.BigIntegerField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["workflow_id"], name="queuety_workflow_watches")],
             },
         ),
         migrations.RunPython(vacuum_often, migrations.RunPython.noop),

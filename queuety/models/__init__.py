@@ -4,6 +4,15 @@ from queuety.models.admission import Counter, GateLock, HandlerTelemetry, Lane, 
 from queuety.models.batches import Batch
 from queuety.models.jobs import Failure, Job, JobKey, UniqueKey
 from queuety.models.schedules import Schedule
+from queuety.models.workflows import (
+    Workflow,
+    WorkflowArtifact,
+    WorkflowChunk,
+    WorkflowEvent,
+    WorkflowKey,
+    WorkflowSignal,
+    WorkflowWatch,
+)
 
 __all__ = [
     "Batch",
@@ -19,4 +28,11 @@ __all__ = [
     "Rule",
     "Schedule",
     "UniqueKey",
+    "Workflow",
+    "WorkflowArtifact",
+    "WorkflowChunk",
+    "WorkflowEvent",
+    "WorkflowKey",
+    "WorkflowSignal",
+    "WorkflowWatch",
 ]

@@ -1,6 +1,10 @@
-from queuety.jobs import inline
+from queuety.jobs import duties, inline
 
 
 def work(*queues):
-    """Runs jobs here until none can start, and returns the number of attempts."""
-    return sum(1 for _ in inline.attempts(queues))
+    """Runs jobs and due timers here until none can start, and returns the number of attempts."""
+    attempts = 0
+    while True:
+        attempts += sum(1 for _ in inline.attempts(queues))
+        if not sum(timer.fire() for timer in duties.timers):
+            return attempts

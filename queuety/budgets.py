@@ -1,0 +1,104 @@
+"""Budget accounting for workflows and machines: the limits, what has been used, and what may start.
+
+A model derives from `models.budgets.Budgeted`. Its owner reads a `Budget` under its own lock, asks it
+before starting work, and writes `columns()` back. A refusal is a `Breach`; pass it to `announce` if it
+fails the run.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from queuety import db, signals
+from queuety.admission import counters
+from queuety.exceptions import BudgetExceeded
+from queuety.jobs import options
+
+LARGEST = 2**53
+COLUMNS = ("limits", "transitions", "cost_units", "reserved_units", "state_bytes", "started_workflows")
+
+
+class Breach(BudgetExceeded):
+    def __init__(self, budget: str, message: str) -> None:
+        super().__init__(budget, message)
+        self.budget = budget
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+def checked_limit(value: Any, name: str) -> int:
+    return options.integer(value, name, minimum=0, maximum=LARGEST)
+
+
+@dataclass(slots=True)
+class Budget:
+    # By the budget's public name, such as "max_cost_units". One that is absent is unlimited.
+    limits: dict[str, int]
+    transitions: int = 0
+    cost_units: int = 0
+    # The cost of jobs that are enqueued and have not ended.
+    reserved_units: int = 0
+    state_bytes: int = 0
+    started_workflows: int = 0
+
+    @classmethod
+    def from_columns(cls, limits: str, *used: int) -> "Budget":
+        """Takes the values of COLUMNS, in order."""
+        return cls({} if limits == "{}" else json.loads(limits), *used)
+
+    @classmethod
+    def of(cls, row: Any) -> "Budget":
+        """From an instance of a `Budgeted` model."""
+        return cls.from_columns(*(getattr(row, column) for column in COLUMNS))
+
+    def columns(self) -> db.Row:
+        return {
+            "limits": json.dumps(self.limits) if self.limits else "{}",
+            "transitions": self.transitions,
+            "cost_units": self.cost_units,
+            "reserved_units": self.reserved_units,
+            "state_bytes": self.state_bytes,
+            "started_workflows": self.started_workflows,
+        }
+
+    def report(self) -> dict[str, int]:
+        """The public `budget` dict."""
+        return {
+            **self.limits,
+            "transitions": self.transitions,
+            "cost_units": self.cost_units,
+            "started_workflows": self.started_workflows,
+            "public_state_bytes": self.state_bytes,
+        }
+
+    def check_transition(self) -> None:
+        check(self.limits, "max_transitions", 1, self.transitions)
+
+    def check_cost(self, units: int) -> None:
+        check(self.limits, "max_cost_units", units, self.cost_units, self.reserved_units)
+
+    def check_state(self, size: int) -> None:
+        check(self.limits, "max_state_bytes", size)
+
+    def check_items(self, count: int) -> None:
+        check(self.limits, "max_for_each_items", count)
+
+    def check_starts(self, count: int) -> None:
+        check(self.limits, "max_started_workflows", count, self.started_workflows)
+
+
+def check(limits: Mapping[str, int], name: str, needed: int, used: int = 0, reserved: int = 0) -> None:
+    limit = limits.get(name)
+    if limit is not None and used + reserved + needed > limit:
+        parts = [f"{used} used"] * bool(used) + [f"{reserved} reserved"] * bool(reserved)
+        detail = f" ({', '.join(parts)}, {needed} more)" if parts else ""
+        raise Breach(name, f"{name} is {limit}, and this takes it to {used + reserved + needed}{detail}.")
+
+
+def announce(breach: Breach, sender: Any, **ids: int | None) -> None:
+    """Once the transaction has committed, sends `budget_exceeded` and counts the breach."""
+    facts = {"budget": breach.budget, "error": str(breach), **ids}
+    db.after_commit(lambda: signals.budget_exceeded.send_robust(sender, **facts))
+    db.after_commit(lambda: counters.add({counters.BUDGET_BREACHES + breach.budget: 1}))

@@ -1,0 +1,115 @@
+"""The one function that moves a run, and the loop that applies it to all that a transaction has touched."""
+
+from queuety import codec, db
+from queuety.budgets import Breach
+from queuety.exceptions import InvalidOptions, InvalidPayload
+from queuety.workflows import lifecycle, watches
+from queuety.workflows.references import Data
+from queuety.workflows.run import Run
+from queuety.workflows.session import Session
+from queuety.workflows.steps.base import Done, StepFailed
+
+# A loop of steps that need no job lets go of its lock after this many.
+STEPS_AT_ONCE = 100
+
+
+def settle(session: Session) -> None:
+    """Advances every stirred run, and whatever that stirs in turn, and saves them."""
+    while session.stirred or session.ended:
+        stirred, session.stirred = session.stirred, {}
+        for run in stirred.values():
+            advance(run)
+        if not session.stirred:
+            watches.tell_waiters(session)
+    session.save()
+
+
+def advance(run: Run) -> None:
+    """Takes the run as far as it can go now. Calling it again changes nothing."""
+    if run.has_ended:
+        return
+    if not run.visit:
+        lifecycle.start(run)
+    if run.is_late:
+        return lifecycle.miss_deadline(run)
+    try:
+        for _ in range(STEPS_AT_ONCE):
+            paused = run.status == "paused"
+            if paused and not (run.entered and run.step.has_jobs):
+                return
+            if run.step_name is None:
+                return lifecycle.complete(run)
+            if not run.entered:
+                _enter(run)
+            done = run.step.poll(run)
+            if done is None:
+                run.status = "paused" if paused else run.step.status
+                return
+            _complete_step(run, done)
+        run.status, run.owed = "running", True
+    except (Breach, InvalidPayload) as error:
+        if run.has_caller:
+            raise
+        lifecycle.fail(run, error)
+    except (StepFailed, InvalidOptions) as error:
+        lifecycle.fail(run, error)
+
+
+def _enter(run: Run) -> None:
+    step = run.step
+    run.status = "running"
+    if not step.is_wait:
+        run.budget.check_transition()
+    run.visit += 1
+    opening: db.Row = run.record("step_started", step.name)
+    step.enter(run, opening)
+    run.entered = True
+
+
+def _complete_step(run: Run, done: Done) -> None:
+    """Nothing is changed until everything is known to fit."""
+    step, budget = run.step, run.budget
+    try:
+        if not done.timed_out:
+            budget.check_transition()
+        state, ages = _merged(run, done.changes)
+        if state is not None:
+            budget.check_state(codec.size(state))
+    except (Breach, InvalidPayload) as error:
+        step.refused(run, error)
+        raise
+    if done.accept:
+        done.accept()
+    step.leave(run)
+    if state is not None:
+        run.set_state(state)
+    if ages is not None:
+        run.notes("ages").clear()
+        run.notes("ages").update(ages)
+    budget.transitions += not done.timed_out
+    run.record(
+        "step_timed_out" if done.timed_out else "step_completed",
+        step.name,
+        job_id=run.progress.get("job"),
+        cost_units=lifecycle.unreported(run),
+        detail=done.jump,
+        state=state,
+    )
+    run.has_caller, run.answer = False, None
+    run.move_to(run.position + 1 if done.jump is None else run.definition.position_of(done.jump, "The jump"))
+
+
+def _merged(run: Run, changes: Data | None) -> tuple[str | None, Data | None]:
+    """The new state's text, if it differs, and under pruning the transition that wrote each added key."""
+    kept = run.definition.options.get("prune_state_after")
+    if not changes and not kept:
+        return None, None
+    state = run.state | (changes or {})
+    ages = None
+    if kept:
+        now, before = run.budget.transitions + 1, run.notes("ages")
+        written = before | {key: now for key in changes or () if key in before or key not in run.state}
+        ages = {key: then for key, then in written.items() if now - then < kept}
+        state = {key: value for key, value in state.items() if key in ages or key not in written}
+    text = codec.encode(state, "the state", limit=run.session.payload_limit)
+    return None if text == run.state_text else text, ages

@@ -1,0 +1,129 @@
+"""Pausing, resuming, cancelling, retrying and rewinding a run, and changing its budgets."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+
+from queuety import budgets, codec, db, states, tables
+from queuety.exceptions import InvalidOptions, InvalidTransition, NotFound
+from queuety.jobs import control
+from queuety.jobs.lookup import by_id
+from queuety.text import suggestion
+from queuety.workflows import aftermath, costs, history, lifecycle, snapshots, timers
+from queuety.workflows.advance import advance
+from queuety.workflows.run import Run
+from queuety.workflows.session import Session
+
+BUDGETS = (
+    "max_transitions",
+    "max_for_each_items",
+    "max_state_bytes",
+    "max_cost_units",
+    "max_started_workflows",
+    "max_tree_cost_units",
+)
+
+
+@contextlib.contextmanager
+def editing(workflow_id: int) -> Iterator[Run]:
+    """The run, locked and started, inside a transaction. Afterwards it is advanced and saved."""
+    run_id = by_id(tables.Workflow.objects.only("id"), workflow_id, "workflow").id
+    session = Session()
+    session.lock([run_id])
+    run = session.get(run_id)
+    if run is None:
+        raise NotFound(f"There is no workflow with the id {run_id}.")
+    if not run.visit:
+        advance(run)
+    yield run
+    session.stir(run)
+    timers.finish(session)
+
+
+def require(run: Run, allowed: bool, action: str) -> None:
+    if not allowed:
+        raise InvalidTransition(f"Workflow {run.id} is {run.status}, so it cannot {action}.")
+
+
+@db.transactional
+def pause_workflow(workflow_id: int) -> None:
+    """No job of the run starts until it is resumed. A running one may finish, and its output is kept."""
+    with editing(workflow_id) as run:
+        require(run, not run.has_ended and run.status != "paused", "be paused")
+        run.status = "paused"
+        run.record("paused", run.step_name)
+        run.session.write_pending()
+        control.hold_owned(states.WORKFLOW, run.id)
+
+
+@db.transactional
+def resume_workflow(workflow_id: int) -> None:
+    with editing(workflow_id) as run:
+        require(run, run.status == "paused", "be resumed")
+        run.status = "running"
+        run.record("resumed", run.step_name)
+        aftermath.release(run)
+
+
+@db.transactional
+def cancel_workflow(workflow_id: int) -> None:
+    """Cancels the run's jobs and its `run_workflow` child, then runs `on_cancel` and the compensations."""
+    with editing(workflow_id) as run:
+        require(run, not run.has_ended, "be cancelled")
+        lifecycle.cancel(run)
+
+
+@db.transactional
+def retry_workflow(workflow_id: int) -> None:
+    """Goes on from the step that failed, keeping the branches that had finished."""
+    with editing(workflow_id) as run:
+        retry(run)
+
+
+def retry(run: Run) -> None:
+    require(run, run.status == "failed", "be retried")
+    require(run, run.undoing is None, "be retried: its steps have been compensated")
+    lifecycle.retry(run)
+
+
+@db.transactional
+def rewind_workflow(workflow_id: int, step: str) -> None:
+    """Restores the state that the step left, and goes on from there. What was spent stays spent."""
+    with editing(workflow_id) as run:
+        require(run, run.undoing is None, "be rewound: its steps have been compensated")
+        run.session.write_pending()
+        visit, jump = history.last_completion(run.id, run.definition, step)
+        if run.entered and not run.has_ended:
+            run.step.leave(run)
+        if run.status == "paused":
+            aftermath.release(run)
+        cost = lifecycle.unreported(run)
+        positions = run.definition.positions
+        run.move_to(positions[step] + 1 if jump is None else run.definition.position_of(jump, "The jump"))
+        run.set_state(snapshots.text_at(run.id, visit))
+        run.visit += 1
+        run.notes("loops").clear()
+        if run.definition.options.get("prune_state_after"):
+            added = run.state.keys() - codec.decode(snapshots.text_at(run.id, 1)).keys()
+            run.notes("ages").clear()
+            run.notes("ages").update(dict.fromkeys(added, run.budget.transitions))
+        lifecycle.reopen(run)
+        run.record("rewound", step, cost_units=cost, state=run.state_text)
+
+
+@db.transactional
+def set_workflow_budget(workflow_id: int, **limits: int | None) -> None:
+    """Changes the run's limits, given by their names. None removes one."""
+    if not limits:
+        raise InvalidOptions(f"Give at least one of {', '.join(BUDGETS)}.")
+    for name, value in limits.items():
+        if name not in BUDGETS:
+            raise InvalidOptions(f"There is no budget {name!r}.{suggestion(name, BUDGETS)}")
+        if value is not None:
+            budgets.checked_limit(value, name)
+    with editing(workflow_id) as run:
+        merged = run.budget.limits | limits
+        run.budget.limits = {name: int(value) for name, value in merged.items() if value is not None}
+        if costs.TREE in run.budget.limits and run.tree_cost_units is None:
+            costs.found_tree(run)
+        run.record("budget_changed", run.step_name, detail=json.dumps(limits))

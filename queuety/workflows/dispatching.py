@@ -1,0 +1,49 @@
+"""Starting a run. It only inserts, so the caller's transaction holds nothing that a worker needs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from queuety import codec, db, tables
+from queuety.budgets import Budget
+from queuety.exceptions import InvalidPayload
+from queuety.jobs import context, keys
+from queuety.text import brief
+from queuety.workflows import slots, timers
+from queuety.workflows.definition import Definition
+from queuety.workflows.session import Session
+
+
+def dispatch(definition: Definition, state: Mapping[str, Any] | None, key: str | None) -> int:
+    if not isinstance(state, Mapping | None):
+        raise InvalidPayload(f"A workflow's state must be a dict, not {type(state).__name__} {brief(state)}.")
+    text = codec.encode(dict(state or {}), "state")
+
+    def create() -> int:
+        Budget(definition.limits).check_state(codec.size(text))
+        session = Session()
+        if parent := _dispatching_run():
+            # Its first step needs the family's lock, which the step's own transaction must not take.
+            ids = session.insert(
+                definition, [text], parent_id=parent[0], root_id=parent[1], key=key, owed=True
+            )
+            db.after_commit(lambda: timers.follow_up(ids, wait=True))
+        else:
+            ids = session.insert(definition, [text], key=key)
+            session.adopt(ids[0], definition, text)
+            timers.finish(session)
+        return ids[0]
+
+    if key is None:
+        return db.transactional(create)()
+    return keys.once(tables.WorkflowKey, key, definition.name, create)
+
+
+def _dispatching_run() -> tuple[int, int] | None:
+    """The run whose step is calling, and its root. What a hook or a compensation starts stands alone."""
+    attempt = context.current()
+    if not isinstance(attempt, context.Attempt) or attempt.workflow_id is None:
+        return None
+    if slots.split(attempt.job.owner_slot or 0)[1] > slots.REDUCER:
+        return None
+    found = tables.Workflow.objects.filter(id=attempt.workflow_id).values_list("id", "root_id").first()
+    return found and (found[0], found[1] or found[0])

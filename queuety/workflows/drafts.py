@@ -1,0 +1,109 @@
+"""The immutable core of the builder: the definition so far, as data."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from asgiref.sync import sync_to_async
+
+from queuety.exceptions import InvalidOptions, InvalidPayload
+from queuety.jobs import registry
+from queuety.text import MAX_NAME_LENGTH, brief, checked_name
+from queuety.workflows import dispatching
+from queuety.workflows.definition import Definition
+from queuety.workflows.references import END, Data
+from queuety.workflows.steps.base import Step
+
+MAX_NESTING = 16
+
+
+class Draft:
+    def __init__(self, data: Data, key: str | None = None) -> None:
+        self._data = data
+        self._key = key
+
+    def __repr__(self) -> str:
+        return f"<workflow {self.name}>"
+
+    @property
+    def name(self) -> str:
+        return str(self._data["name"])
+
+    @property
+    def definition_hash(self) -> str:
+        return self._definition.hash
+
+    @functools.cached_property
+    def _definition(self) -> Definition:
+        definition = Definition(self._data)
+        definition.check()
+        return definition
+
+    def idempotency_key(self, key: str) -> Self:
+        """A dispatch with a key that was used before returns the first run's id and changes nothing."""
+        keyed = type(self)(self._data, checked_name(key, "idempotency_key"))
+        # It is given at each dispatch, so the definition is not worked out anew each time.
+        with contextlib.suppress(InvalidOptions):  # later steps may yet complete it
+            keyed._definition = self._definition
+        return keyed
+
+    def dispatch(self, state: Mapping[str, Any] | None = None) -> int:
+        """Starts a run, in the caller's transaction if there is one, and returns its id."""
+        return dispatching.dispatch(self._definition, state, self._key)
+
+    async def adispatch(self, state: Mapping[str, Any] | None = None) -> int:
+        return await sync_to_async(self.dispatch)(state)
+
+    def _with(self, **changes: Any) -> Self:
+        return type(self)(self._data | changes, self._key)
+
+    def _setting(self, section: str, name: str, value: Any) -> Self:
+        return self._with(**{section: self._data[section] | {name: value}})
+
+    @contextlib.contextmanager
+    def _naming(self, step: Any) -> Iterator[None]:
+        try:
+            yield
+        except (InvalidOptions, InvalidPayload) as error:
+            raise InvalidOptions(f"Workflow {self.name!r}, step {brief(step)}: {error}") from None
+
+    def _add(self, kind: type[Step], name: str | None, default: str, /, **arguments: Any) -> Self:
+        taken = {spec["name"] for spec in self._data["steps"]}
+        if name is None:
+            name, count = default[: MAX_NAME_LENGTH - 8], 1
+            while name in taken:
+                count += 1
+                name = f"{default[: MAX_NAME_LENGTH - 8]}_{count}"
+        with self._naming(name):
+            name = checked_name(name, "A step's name")
+            if name in taken or name == END:
+                raise InvalidOptions("That name is taken. Each step needs a name of its own.")
+            spec = {"kind": kind.kind, "name": name, **kind.define(**arguments)}
+            # A repeat can be judged at once, since its target must already be there.
+            if "target" in spec and spec["target"] not in taken:
+                raise InvalidOptions(f"A repeat jumps back, and no earlier step is named {spec['target']!r}.")
+        return self._with(steps=[*self._data["steps"], spec])
+
+
+def default_name(handler: Any, kind: str) -> str:
+    try:
+        return registry.handler_of(handler, kind).__name__
+    except InvalidOptions:
+        return str(getattr(handler, "__name__", kind))
+
+
+def child_data(child: Any) -> Data:
+    if not isinstance(child, Draft):
+        raise InvalidOptions(f"The child must be a queuety.workflow(...), not {brief(child)}.")
+    if child._key is not None:
+        raise InvalidOptions(
+            f"The child {child.name!r} has an idempotency_key, which only a dispatch can use."
+        )
+    if _depth(child._data) >= MAX_NESTING:
+        raise InvalidOptions(f"Workflows may be nested {MAX_NESTING} deep, and this is deeper.")
+    return child._definition.data
+
+
+def _depth(data: Data) -> int:
+    return 1 + max((_depth(spec["child"]) for spec in data["steps"] if "child" in spec), default=0)

@@ -1,0 +1,56 @@
+"""Signals and people's answers. One that would break a budget is refused, and nothing of it is kept."""
+
+from typing import Any
+
+from queuety import clock, codec, db, tables
+from queuety.exceptions import InvalidTransition
+from queuety.text import checked_name
+from queuety.workflows.control import editing, require
+from queuety.workflows.run import Run
+from queuety.workflows.steps.people import WaitForPerson
+
+
+@db.transactional
+def signal(workflow_id: int, name: str, data: Any = None) -> None:
+    """Sends a signal. One that the run is not waiting for is kept until it is."""
+    name, text = checked_name(name, "The signal's name"), codec.encode(data, "data")
+    with editing(workflow_id) as run:
+        require(run, not run.has_ended, "take a signal")
+        _store(run, "signal_received", name, text, used=False)
+
+
+def approve_workflow(workflow_id: int, data: Any = None) -> None:
+    """Answers `wait_for_approval` or `wait_for_decision`."""
+    _answer(workflow_id, "approved", "an approval", data)
+
+
+def reject_workflow(workflow_id: int, data: Any = None) -> None:
+    """Answers `wait_for_decision`."""
+    _answer(workflow_id, "rejected", "a decision", data)
+
+
+def submit_workflow_input(workflow_id: int, data: Any = None) -> None:
+    """Answers `wait_for_input`."""
+    _answer(workflow_id, "input", "input", data)
+
+
+@db.transactional
+def _answer(workflow_id: int, answer: str, awaited: str, data: Any) -> None:
+    text = codec.encode(data, "data")
+    with editing(workflow_id) as run:
+        step = run.step if run.status == "waiting_for_signal" else None
+        if not (isinstance(step, WaitForPerson) and step.takes(answer)):
+            place = f" at step {run.step_name!r}" if run.step_name else ""
+            raise InvalidTransition(
+                f"Workflow {run.id} is not waiting for {awaited}: it is {run.status}{place}."
+            )
+        require(run, not run.is_late, "take an answer: it has missed its deadline")
+        run.answer = answer, codec.decode(text)
+        _store(run, "input_submitted" if answer == "input" else answer, answer, text, used=True)
+
+
+def _store(run: Run, event: str, name: str, text: str, *, used: bool) -> None:
+    row = {"workflow_id": run.id, "name": name, "used": used, "created_at": clock.sql(), "data": text}
+    db.insert_many(tables.WorkflowSignal, [row])
+    run.record(event, run.step_name, detail=None if used else name)
+    run.has_caller = run.status == "waiting_for_signal"

@@ -1,0 +1,71 @@
+"""Workflows as the owner of their jobs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from queuety import states, tables
+from queuety.admission.terms import Candidate
+from queuety.exceptions import InvalidTransition
+from queuety.jobs import control as job_control
+from queuety.jobs import owners
+from queuety.jobs.context import Attempt
+from queuety.workflows import aftermath, artifacts, calls, control, slots, spending, streams, timers
+from queuety.workflows.session import Session
+from queuety.workflows.steps.branches import Branches
+
+
+class Workflows(owners.Owner):
+    def lock(self, owner_ids: Collection[int]) -> Session:
+        session = Session()
+        session.lock(owner_ids)
+        return session
+
+    def ended(self, locked: Session, endings: Sequence[owners.Ending]) -> None:
+        """Every ending is counted before any run moves, since a move may cancel another run's jobs."""
+        locked.load(ending.owner_id for ending in endings)
+        stopped = {}
+        for ending in endings:
+            run = locked.runs.get(ending.owner_id)
+            if run is None:
+                continue
+            if slots.split(ending.slot)[1] > slots.REDUCER:
+                aftermath.ended(run, ending)
+            elif run.has_ended:
+                stopped[run.id] = run
+            elif run.entered and isinstance(step := run.step, Branches):
+                step.ended(run, ending)
+                locked.stir(run)
+        for run in stopped.values():
+            aftermath.resume_compensating(run)
+        timers.finish(locked)
+
+    def prepare(self, jobs: Sequence[Candidate]) -> Mapping[int, owners.Call]:
+        return calls.prepare(jobs)
+
+    def retry(self, owner_id: int, job_id: int) -> None:
+        """A hook or a compensation runs again by itself. A step's job does so by retrying its run."""
+        visit, index = slots.split(
+            tables.Job.objects.values_list("owner_slot", flat=True).get(id=job_id) or 0
+        )
+        with control.editing(owner_id) as run:
+            if index > slots.REDUCER:
+                job_control.revive([job_id])
+            elif run.status == "failed" and run.entered and visit == run.visit:
+                control.retry(run)
+            else:
+                raise InvalidTransition(
+                    f"Job {job_id} belongs to workflow {run.id}, which is {run.status} and has not failed "
+                    "at that job's step."
+                )
+
+    def spend(self, attempt: Attempt, units: int) -> None:
+        spending.spend(attempt, units)
+
+    def put_artifact(self, attempt: Attempt, key: str, content: Any) -> None:
+        artifacts.put(attempt, key, content)
+
+    def chunks(self, attempt: Attempt) -> list[Any]:
+        return streams.chunks(attempt)
+
+
+owners.by_kind[states.WORKFLOW] = Workflows()

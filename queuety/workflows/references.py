@@ -1,0 +1,87 @@
+"""Handlers and values as they are written in a definition, and the checks that steps share."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from queuety.exceptions import InvalidOptions
+from queuety.jobs import options, registry
+from queuety.jobs.blueprint import Blueprint
+from queuety.text import brief, checked_name
+
+Data = dict[str, Any]
+
+END = "<end>"
+MAX_FAN_OUT = 100_000
+# Every visit needs a job of its own, so `unique` cannot apply.
+STEP_OPTIONS = tuple(name for name in options.HANDLER_OPTIONS if name != "unique")
+
+
+def reference(value: Any, what: str, *arguments: str, may_stream: bool = False) -> Data:
+    """A handler with its own options as they are now, so that a run never has to import it."""
+    handler = registry.handler_of(value, what)
+    if problem := handler.misfit(str(len(arguments))):
+        raise InvalidOptions(
+            f"{what} is called with ({', '.join(arguments)}), which {handler.name} cannot take: {problem}."
+        )
+    if handler.streams and not may_stream:
+        raise InvalidOptions(f"{what} cannot be a generator, and {handler.name} is one.")
+    for name, given in handler.options.items():
+        if name not in options.HANDLER_OPTIONS and given is not None:
+            raise InvalidOptions(f"The option {name!r} of {handler.name} is for a dispatch, not for a step.")
+    own = {name: given for name, given in handler.options.items() if name in STEP_OPTIONS}
+    return {"name": handler.name, "path": handler.path, "options": own}
+
+
+def is_reference(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"name", "path", "options"}
+
+
+def step_options(given: Mapping[str, Any], *handlers: Any) -> Data:
+    checked = options.checked(given, STEP_OPTIONS, may_be_free=True)
+    for value in handlers:
+        handler = registry.handler_of(value, "A step")
+        if checked.get("atomic") and (handler.is_async or handler.streams):
+            raise InvalidOptions(f"atomic=True is not for generators or async def, such as {handler.name}.")
+    return checked
+
+
+def blueprint(handler: Data, defaults: Data, overrides: Data | None = None) -> Blueprint:
+    """The run's defaults yield to the handler's own options, and those to the step's."""
+    merged = dict(defaults)
+    for layer in (handler["options"], overrides or {}):
+        merged |= {key: defaults.get(key) if value is None else value for key, value in layer.items()}
+    return Blueprint(handler["name"], handler["path"], merged)
+
+
+def optional_name(value: Any, what: str) -> str | None:
+    return None if value is None else checked_name(value, what)
+
+
+def result_name(value: Any, what: str = "result_key") -> str | None:
+    key = optional_name(value, what)
+    if key and key.startswith("_"):
+        raise InvalidOptions(f"{what} {key!r} starts with an underscore, which no key of an output may.")
+    return key
+
+
+def one_of(value: Any, what: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidOptions(f"{what} must be one of {', '.join(choices)}, not {brief(value)}.")
+    return str(value)
+
+
+def checked_quorum(mode: str, quorum: Any) -> int | None:
+    if mode == "quorum":
+        return options.integer(quorum, "quorum", maximum=MAX_FAN_OUT)
+    if quorum is not None:
+        raise InvalidOptions(f"quorum is only for mode='quorum', and the mode is {mode!r}.")
+    return None
+
+
+def duration(seconds: Any, minutes: Any, hours: Any, days: Any) -> float:
+    total = options.seconds(seconds, "seconds")
+    for value, name, length in ((minutes, "minutes", 60), (hours, "hours", 3600), (days, "days", 86400)):
+        if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
+            raise InvalidOptions(f"{name} must be a number that is not negative, not {brief(value)}.")
+        total += options.seconds(value * length, f"{name}, as seconds,")
+    return options.seconds(total, "The whole time")

@@ -1,0 +1,87 @@
+"""What every kind of step implements. A step is shared by all runs of its definition, and holds no state."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from queuety import db
+from queuety.exceptions import QueuetyError
+from queuety.text import brief, suggestion
+from queuety.workflows.references import MAX_FAN_OUT, Data
+from queuety.workflows.run import Run
+
+if TYPE_CHECKING:
+    from queuety.workflows.definition import Definition
+
+# A job whose share of the state is larger is claimed alone, which bounds the memory of a batch.
+SOLO_STATE = 32_768
+
+
+class StepFailed(QueuetyError):
+    """Fails the run."""
+
+
+class Done(NamedTuple):
+    """A step's result, which a budget may yet refuse."""
+
+    changes: Data | None = None
+    jump: str | None = None
+    # Called if it is not refused.
+    accept: Callable[[], object] | None = None
+    timed_out: bool = False
+
+
+class Step:
+    kind: ClassVar[str]
+    # The run's, while it stays at this step.
+    status: ClassVar[str] = "running"
+    # A wait may be entered whatever is left of the budgets.
+    is_wait: ClassVar[bool] = False
+    has_jobs: ClassVar[bool] = False
+    # Checks the builder's arguments and returns them as data. It also takes what it returned.
+    define: ClassVar[Callable[..., Data]]
+
+    def __init__(self, spec: Data, definition: "Definition") -> None:
+        self.spec = spec
+        self.name: str = spec["name"]
+        self.definition = definition
+
+    def check(self) -> None:
+        """Raises InvalidOptions if the step cannot work among the others."""
+
+    def enter(self, run: Run, opening: db.Row) -> None:
+        """Begins a visit, whose event is `opening`. It keeps what it must remember in `run.progress`."""
+
+    def poll(self, run: Run) -> Done | None:
+        """Starts whatever can start. It is called after `enter`, and after anything else has happened."""
+        raise NotImplementedError
+
+    def refused(self, run: Run, error: Exception) -> None:
+        """What `poll` returned does not fit."""
+
+    def leave(self, run: Run) -> None:
+        """The visit is over, however it went: stop whatever it still has under way."""
+
+    def reopen(self, run: Run) -> None:
+        """The run failed here and is retried. A step that has nothing to keep is entered afresh."""
+        run.move_to(run.position)
+
+    def heard(self, run: Run, status: str) -> None:
+        """A run that it watches has ended. It may hear of one end twice."""
+
+    def waiting_for(self, run: Run) -> list[Any] | None:
+        return None
+
+
+def from_state(run: Run, key: str, what: str) -> Any:
+    if key not in run.state:
+        raise StepFailed(f"{what} is {key!r}, which is not in the state.{suggestion(key, run.state)}")
+    return run.state[key]
+
+
+def items_of(run: Run, key: str) -> list[Any]:
+    items = from_state(run, key, "items_key")
+    if not isinstance(items, list):
+        raise StepFailed(f"items_key {key!r} must hold a list, not {type(items).__name__} {brief(items)}.")
+    if len(items) > MAX_FAN_OUT:
+        raise StepFailed(f"{key!r} holds {len(items):,} items; the limit of a fan-out is {MAX_FAN_OUT:,}.")
+    return items

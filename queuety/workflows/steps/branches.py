@@ -1,0 +1,216 @@
+"""Steps that run jobs. A branch is its job's row: the run keeps only counts until the join.
+
+The progress counts the `total` branches, numbered from `base`, of which `next` have had a job, `open` are
+enqueued and have their cost reserved, and `won` and `lost` have ended. `again` lists the index and job of
+those to run once more, and `stopping` the jobs that must end before they can be.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from queuety import codec, db, states, tables
+from queuety.exceptions import InvalidOptions, InvalidPayload
+from queuety.jobs import control
+from queuety.jobs.blueprint import Blueprint
+from queuety.jobs.owners import Ending
+from queuety.text import brief
+from queuety.workflows import costs, slots
+from queuety.workflows.run import Run
+from queuety.workflows.shared_state import SharedState
+from queuety.workflows.steps.base import SOLO_STATE, Done, Step, StepFailed
+
+Todo = list[tuple[int, int | None]]
+
+
+class Branches(Step):
+    has_jobs = True
+
+    def blueprint(self, index: int) -> Blueprint:
+        raise NotImplementedError
+
+    def join(self, run: Run) -> Done | None:
+        """Enough branches have ended."""
+        raise NotImplementedError
+
+    def cost(self, index: int) -> int:
+        return self.blueprint(index).cost_units
+
+    def arity(self, index: int) -> int:
+        return 1
+
+    def arguments(self, run_id: int, slot: int, state: SharedState) -> tuple[Any, ...]:
+        """What the handler is called with. This runs in the worker, under no lock."""
+        return (state.copy(),)
+
+    def values(self, run: Run, index: int) -> Mapping[str, Any]:
+        """What fills the placeholders in the job's groups."""
+        return run.state
+
+    def is_decided(self, run: Run) -> bool:
+        """Raises StepFailed if the step can no longer succeed."""
+        if run.progress["lost"]:
+            raise StepFailed(run.progress["error"])
+        return bool(run.progress["won"] == run.progress["total"])
+
+    def affordable(self, run: Run, waiting: int) -> int:
+        """How many of the branches that wait should be enqueued now."""
+        return waiting
+
+    def begin(self, run: Run, total: int, base: int = 0) -> None:
+        run.progress.update(total=total, base=base, next=0, open=0, won=0, lost=0)
+        for key in ("again", "stopping", "error", "job"):
+            run.progress.pop(key, None)
+
+    def enter(self, run: Run, opening: db.Row) -> None:
+        self.begin(run, 1)
+        run.session.openings[run.id, slots.of(run.visit, 0)] = opening
+
+    def poll(self, run: Run) -> Done | None:
+        if self.is_decided(run):
+            return self.join(run)
+        progress = run.progress
+        again = progress.get("again", [])
+        if waiting := len(again) + progress["total"] - progress["next"]:
+            count = self.affordable(run, waiting)
+            first = progress["base"] + progress["next"]
+            fresh = range(first, first + max(0, count - len(again)))
+            self._enqueue(run, [*again[:count], *((index, None) for index in fresh)])
+            del again[:count]
+            progress["next"] += len(fresh)
+        return None
+
+    def _enqueue(self, run: Run, todo: Todo) -> None:
+        if units := sum(self.cost(index) for index, _ in todo):
+            costs.check(run, units)
+        solo = run.budget.state_bytes > SOLO_STATE * len(todo)
+        rows = [self._row(run, index, solo) for index, job_id in todo if job_id is None]
+        costs.book(run, reserved=units)
+        run.session.enqueue(run, rows)
+        if control.revive([job_id for _, job_id in todo if job_id]) and run.status == "paused":
+            control.hold_owned(states.WORKFLOW, run.id)
+        run.progress["open"] += len(todo)
+
+    def _row(self, run: Run, index: int, solo: bool) -> db.Row:
+        blueprint = self.blueprint(index)
+        values = self.values(run, index) if blueprint.placeholders else None
+        owner = (states.WORKFLOW, run.id, slots.of(run.visit, index))
+        return blueprint.row(shape=str(self.arity(index)), values=values, owner=owner, solo=solo)
+
+    def ended(self, run: Run, ending: Ending) -> None:
+        """Counts a job's end, unless the step has already given that job up."""
+        progress = run.progress
+        if ending.slot not in self.slots(run):
+            return
+        index = slots.split(ending.slot)[1]
+        if ending.job_id in progress.get("stopping", ()):
+            progress["stopping"].remove(ending.job_id)
+            progress["again"].append((index, ending.job_id))
+        elif progress["open"]:
+            self._count(run, ending, index)
+
+    def _count(self, run: Run, ending: Ending, index: int) -> None:
+        progress, cost, won = run.progress, self.cost(index), ending.status == "completed"
+        costs.book(run, charged=cost * won, reserved=-cost)
+        progress["open"] -= 1
+        progress["won" if won else "lost"] += 1
+        if won:
+            progress["cost"] = progress.get("cost", 0) + cost
+            progress["bytes"] = progress.get("bytes", 0) + len(ending.result or "")
+            run.results[index] = ending.job_id, ending.result
+        elif "error" not in progress:
+            problem = ending.error or f"Job {ending.job_id} was cancelled."
+            progress["error"] = f"{self.label(index)}{problem}"
+        if progress["total"] == 1:
+            progress["job"] = ending.job_id
+
+    def label(self, index: int) -> str:
+        """Goes before an error, to say which branch it came from."""
+        return ""
+
+    def slots(self, run: Run) -> range:
+        first = slots.of(run.visit, run.progress["base"])
+        return range(first, first + run.progress["total"])
+
+    def outputs(self, run: Run) -> list[Any]:
+        """In order, with None for a branch that did not succeed."""
+        base, total = run.progress["base"], run.progress["total"]
+        indexes = range(base, base + total)
+        if all(index in run.results for index in indexes):
+            return _decoded(run.results[index][1] for index in indexes)
+        return stored_outputs(run.id, self.slots(run))
+
+    def steering(self, run: Run, outputs: list[Any]) -> Done:
+        """Merges outputs in order. A retry runs the branch that gave a bad one again."""
+        changes = {}
+        for index, output in enumerate(outputs, run.progress["base"]):
+            if problem := self._problem(output):
+                run.progress["rejected"] = [index]
+                raise StepFailed(f"{self.label(index)}{problem}")
+            changes.update(output or {})
+        return Done(changes, changes.pop("_next_step", None))
+
+    def _problem(self, output: Any) -> str | None:
+        if output is None:
+            return None
+        if not isinstance(output, dict):
+            return f"A step must return a dict or None, not {type(output).__name__} {brief(output)}."
+        for key in output:
+            if key.startswith("_") and key != "_next_step":
+                return f"The output has the key {brief(key)}; only _next_step may start with an underscore."
+        if output.get("_next_step") is not None:
+            try:
+                self.definition.position_of(output["_next_step"], "_next_step")
+            except InvalidOptions as error:
+                return str(error)
+        return None
+
+    def refused(self, run: Run, error: Exception) -> None:
+        if isinstance(error, InvalidPayload) and run.progress["total"] == 1:
+            run.progress["rejected"] = [run.progress["base"]]
+
+    def leave(self, run: Run) -> None:
+        # A running job that is told to stop can no longer complete, so its reservation is free at once.
+        if run.progress["open"]:
+            run.session.write_pending()
+            control.cancel_owned(states.WORKFLOW, run.id, self.slots(run))
+            costs.book(run, reserved=-run.budget.reserved_units)
+            run.progress["open"] = 0
+        run.progress.pop("stopping", None)
+
+    def reopen(self, run: Run) -> None:
+        progress = run.progress
+        rejected = progress.pop("rejected", ())
+        progress.pop("error", None)
+        progress.update(won=0, lost=0, again=[], stopping=[])
+        latest = {slot: rest for slot, *rest in _jobs(run.id, self.slots(run), "id", "state")}
+        for slot in self.slots(run)[: progress["next"]]:
+            index = slots.split(slot)[1]
+            job_id, state = latest.get(slot, (None, states.CANCELLED))
+            if index in rejected:
+                progress["again"].append((index, None))
+            elif state == states.COMPLETED:
+                progress["won"] += 1
+            elif state in states.UNFINISHED:
+                progress["stopping"].append(job_id)
+            else:
+                progress["again"].append((index, job_id))
+
+
+def stored_outputs(run_id: int, within: range) -> list[Any]:
+    results = dict(_jobs(run_id, within, "result"))
+    return _decoded(map(results.get, within))
+
+
+def _decoded(results: Iterable[str | None]) -> list[Any]:
+    return codec.decode(f"[{','.join(result or 'null' for result in results)}]")  # type: ignore[no-any-return]
+
+
+def owned(run_id: int, within: range) -> Any:
+    jobs = tables.Job.objects.filter(owner_kind=states.WORKFLOW, owner_id=run_id)
+    return jobs.filter(owner_slot__gte=within.start, owner_slot__lt=within.stop)
+
+
+def _jobs(run_id: int, within: range, *columns: str) -> list[Any]:
+    """Oldest first, so that a branch that was run again overrides its earlier job."""
+    rows = owned(run_id, within).values_list("id", "owner_slot", *columns)
+    return [row[1:] for row in sorted(rows)]

@@ -1,0 +1,150 @@
+"""One branch for each item of a list, and then the reducer, if there is one, as a job of its own."""
+
+import functools
+import secrets
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
+
+from queuety import db, states
+from queuety.exceptions import InvalidPayload
+from queuety.jobs import control
+from queuety.jobs.blueprint import Blueprint
+from queuety.text import checked_name
+from queuety.workflows import costs, references, slots
+from queuety.workflows.references import Data, reference
+from queuety.workflows.run import Run
+from queuety.workflows.shared_state import SharedState, copied
+from queuety.workflows.slots import REDUCER
+from queuety.workflows.steps.base import Done, StepFailed, items_of
+from queuety.workflows.steps.branches import Branches, owned, stored_outputs
+
+MODES = ("all", "first_success", "quorum", "settled")
+
+
+class ForEach(Branches):
+    kind = "for_each"
+
+    @staticmethod
+    def define(
+        items_key: Any, handler: Any, result_key: Any, mode: Any, quorum: Any, reducer: Any, options: Data
+    ) -> Data:
+        return {
+            "items_key": checked_name(items_key, "items_key"),
+            "handler": reference(handler, "A branch", "state", "item", "index", may_stream=True),
+            "result_key": references.result_name(result_key),
+            "mode": references.one_of(mode, "mode", MODES),
+            "quorum": references.checked_quorum(mode, quorum),
+            "reducer": None if reducer is None else reference(reducer, "The reducer", "state", "outputs"),
+            "options": references.step_options(options, handler),
+        }
+
+    @functools.cached_property
+    def _branch(self) -> Blueprint:
+        return self.definition.blueprint(self.spec["handler"], self.spec["options"])
+
+    @functools.cached_property
+    def _reducer(self) -> Blueprint:
+        return self.definition.blueprint(self.spec["reducer"])
+
+    def blueprint(self, index: int) -> Blueprint:
+        return self._reducer if index == REDUCER else self._branch
+
+    def cost(self, index: int) -> int:
+        if index != REDUCER:
+            return self._branch.cost_units
+        # A reducer is bookkeeping, and free, unless it says otherwise.
+        return self._reducer.options.get("cost_units", 0) if self.spec["reducer"] else 0
+
+    def arity(self, index: int) -> int:
+        return 2 if index == REDUCER else 3
+
+    def label(self, index: int) -> str:
+        return "The reducer: " if index == REDUCER else f"Item {index}: "
+
+    def arguments(self, run_id: int, slot: int, state: SharedState) -> tuple[Any, ...]:
+        items, index = state.original[self.spec["items_key"]], slots.split(slot)[1]
+        if index != REDUCER:
+            return state.copy(), copied(items[index]), index
+        first = slot - REDUCER
+        return state.copy(), db.persist(
+            lambda: db.patient(stored_outputs)(run_id, range(first, first + len(items)))
+        )
+
+    def values(self, run: Run, index: int) -> Mapping[str, Any]:
+        if index == REDUCER:
+            return run.state
+        item = run.state[self.spec["items_key"]][index]
+        return ChainMap(item, run.state) if isinstance(item, dict) else ChainMap(run.state, {"item": item})
+
+    def enter(self, run: Run, opening: db.Row) -> None:
+        total = len(items_of(run, self.spec["items_key"]))
+        run.budget.check_items(total)
+        self.begin(run, total)
+        # Lets a worker know that the state it has already decoded is this visit's.
+        run.progress["stamp"] = secrets.randbits(62)
+
+    def _needed(self, run: Run) -> int | None:
+        """The successes that end a race, or None if this is not one."""
+        if run.progress["base"] == REDUCER:
+            return None
+        return 1 if self.spec["mode"] == "first_success" else self.spec["quorum"]  # type: ignore[no-any-return]
+
+    def is_decided(self, run: Run) -> bool:
+        total, won, lost = (run.progress[key] for key in ("total", "won", "lost"))
+        if needed := self._needed(run):
+            if total - lost < needed:
+                cause = f"{lost} failed. {run.progress['error']}" if lost else "there are no more."
+                raise StepFailed(
+                    f"Mode {self.spec['mode']} needs {needed} of {total} items to succeed, and {cause}"
+                )
+            return bool(won >= needed)
+        if self.spec["mode"] == "settled" and run.progress["base"] != REDUCER:
+            return bool(won + lost == total)
+        return super().is_decided(run)
+
+    def affordable(self, run: Run, waiting: int) -> int:
+        if run.progress["base"] == REDUCER:
+            return waiting
+        cost, needed = self._branch.cost_units, self._needed(run)
+        least = waiting if needed is None else max(0, needed - run.progress["won"] - run.progress["open"])
+        # Nothing starts for a result that could not be paid for to its end.
+        if least and (units := least * cost + self.cost(REDUCER)):
+            costs.check(run, units)
+        room = costs.room(run) - self.cost(REDUCER)
+        return waiting if room >= waiting * cost or not cost else max(0, int(room // cost))
+
+    def _spare(self, run: Run) -> Any:
+        """The slots of the branches that a race has not started and can do without, last first."""
+        needed = self._needed(run) if self._branch.cost_units else None
+        count = max(0, run.progress["won"] + run.progress["open"] - needed) if needed else 0
+        jobs = owned(run.id, self.slots(run)).filter(state__in=states.PENDING)
+        return jobs.order_by("-owner_slot").values_list("owner_slot", flat=True)[:count]
+
+    def spare_units(self, run: Run) -> int:
+        return int(self._spare(run).count()) * self._branch.cost_units
+
+    def make_room(self, run: Run, units: int) -> None:
+        """A race reserves all that it can, so it takes branches back to let a running one spend."""
+        cost = self._branch.cost_units
+        for slot in self._spare(run)[: -(-units // (cost or 1))]:
+            for ending in control.cancel_owned(states.WORKFLOW, run.id, range(slot, slot + 1)):
+                run.progress.setdefault("again", []).append((slots.split(slot)[1], ending.job_id))
+                run.progress["open"] -= 1
+                costs.book(run, reserved=-cost)
+
+    def join(self, run: Run) -> Done | None:
+        if run.progress["base"] == REDUCER:
+            return self.steering(run, self.outputs(run))
+        self.leave(run)
+        if self.spec["reducer"]:
+            self.begin(run, 1, REDUCER)
+            return self.poll(run)
+        if self.spec["result_key"] is None:
+            return Done()
+        if (size := run.progress.get("bytes", 0)) > run.session.payload_limit:
+            raise InvalidPayload(
+                f"The outputs come to {size:,} bytes, over QUEUETY_MAX_PAYLOAD_BYTES "
+                f"({run.session.payload_limit:,}). Store them as artifacts, or give the step a reducer."
+            )
+        return Done({self.spec["result_key"]: self.outputs(run)})

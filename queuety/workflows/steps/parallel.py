@@ -1,0 +1,42 @@
+"""Several handlers at once, whose outputs merge in the listed order."""
+
+import functools
+from typing import Any
+
+from queuety import db
+from queuety.exceptions import InvalidOptions
+from queuety.jobs.blueprint import Blueprint
+from queuety.text import brief
+from queuety.workflows.references import MAX_FAN_OUT, Data, reference, step_options
+from queuety.workflows.run import Run
+from queuety.workflows.steps.base import Done
+from queuety.workflows.steps.branches import Branches
+
+
+class Parallel(Branches):
+    kind = "parallel"
+
+    @staticmethod
+    def define(handlers: Any, options: Data) -> Data:
+        if not isinstance(handlers, list | tuple) or not 0 < len(handlers) <= MAX_FAN_OUT:
+            raise InvalidOptions(f"It takes a list of 1 to {MAX_FAN_OUT:,} handlers, not {brief(handlers)}.")
+        return {
+            "handlers": [reference(each, "A branch", "state", may_stream=True) for each in handlers],
+            "options": step_options(options, *handlers),
+        }
+
+    @functools.cached_property
+    def _blueprints(self) -> list[Blueprint]:
+        return [self.definition.blueprint(each, self.spec["options"]) for each in self.spec["handlers"]]
+
+    def blueprint(self, index: int) -> Blueprint:
+        return self._blueprints[index]
+
+    def label(self, index: int) -> str:
+        return f"Branch {index} ({self._blueprints[index].name}): "
+
+    def enter(self, run: Run, opening: db.Row) -> None:
+        self.begin(run, len(self._blueprints))
+
+    def join(self, run: Run) -> Done:
+        return self.steering(run, self.outputs(run))

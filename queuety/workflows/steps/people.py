@@ -1,0 +1,33 @@
+"""Waits for an approval, an input or a decision. An answer is never kept for later, as a signal is."""
+
+from typing import Any
+
+from queuety.text import checked_name
+from queuety.workflows.references import Data, one_of
+from queuety.workflows.run import Run
+from queuety.workflows.steps.base import Done
+from queuety.workflows.steps.waits import Wait, wait_options
+
+ANSWERS = {"approval": ("approved",), "input": ("input",), "decision": ("approved", "rejected")}
+
+
+class WaitForPerson(Wait):
+    kind = "wait_for_person"
+
+    @staticmethod
+    def define(question: Any, result_key: Any, **wait: Any) -> Data:
+        key = checked_name(question if result_key is None else result_key, "result_key")
+        return {"question": one_of(question, "question", ANSWERS), **wait_options(key, **wait)}
+
+    def waiting_for(self, run: Run) -> list[Any]:
+        return [self.spec["question"]]
+
+    def takes(self, answer: str) -> bool:
+        return answer in ANSWERS[self.spec["question"]]
+
+    def arrival(self, run: Run) -> Done | None:
+        if run.answer is None:
+            return None
+        outcome, data = run.answer
+        value = {"outcome": outcome, "data": data} if self.spec["question"] == "decision" else data
+        return Done({self.spec["result_key"]: value})

@@ -1,0 +1,79 @@
+"""A test that jumps back to an earlier step: of a key in the state, or by a handler, which is a job."""
+
+import functools
+from typing import Any
+
+from queuety import codec
+from queuety.exceptions import InvalidOptions
+from queuety.jobs import options
+from queuety.jobs.blueprint import Blueprint
+from queuety.text import checked_name
+from queuety.workflows.references import Data, reference
+from queuety.workflows.run import Run
+from queuety.workflows.steps.base import Done, Step, StepFailed
+from queuety.workflows.steps.branches import Branches
+
+
+class Repeat(Step):
+    kind = "repeat"
+
+    @staticmethod
+    def define(
+        target: Any, until: Any, state_key: Any, expected: Any, condition: Any, max_iterations: Any
+    ) -> Data:
+        if (state_key is None) == (condition is None):
+            raise InvalidOptions("It needs either a state_key or a condition, and not both.")
+        codec.decode(expected)
+        return {
+            "target": checked_name(target, "target"),
+            "until": bool(until),
+            "state_key": None if state_key is None else checked_name(state_key, "state_key"),
+            "expected": expected,
+            "condition": None if condition is None else reference(condition, "The condition", "state"),
+            "max_iterations": None
+            if max_iterations is None
+            else options.integer(max_iterations, "max_iterations"),
+        }
+
+    def check(self) -> None:
+        if self.definition.position_of(self.spec["target"], "target") >= self.definition.positions[self.name]:
+            raise InvalidOptions(f"A repeat jumps back, and {self.spec['target']!r} does not come before it.")
+
+    @functools.cached_property
+    def expected(self) -> Any:
+        return codec.decode(self.spec["expected"])
+
+    def poll(self, run: Run) -> Done | None:
+        return self.decide(run, run.state.get(self.spec["state_key"]))
+
+    def decide(self, run: Run, value: Any) -> Done:
+        again = (value == self.expected) != self.spec["until"]
+        jump = self.spec["target"] if again else None
+        most = self.spec["max_iterations"]
+        if most is None:
+            return Done(jump=jump)
+        loops = run.notes("loops")
+        passes = loops.get(self.name, 0) + 1
+        if again and passes >= most:
+            # A retry allows as many again.
+            loops[self.name] = -1
+            raise StepFailed(f"The loop has run {most} times, which is its max_iterations, and is not done.")
+        return Done(jump=jump, accept=lambda: loops.update({self.name: passes if again else 0}))
+
+
+class RepeatByCondition(Branches, Repeat):
+    kind = "repeat_by_condition"
+
+    @functools.cached_property
+    def _blueprint(self) -> Blueprint:
+        return self.definition.blueprint(self.spec["condition"])
+
+    def blueprint(self, index: int) -> Blueprint:
+        return self._blueprint
+
+    def cost(self, index: int) -> int:
+        return 0
+
+    def join(self, run: Run) -> Done:
+        (value,) = self.outputs(run)
+        return self.decide(run, bool(value) if isinstance(self.expected, bool) else value)

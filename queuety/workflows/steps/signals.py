@@ -1,0 +1,106 @@
+"""Waits for one signal or for several. A signal is used up only when the step completes."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from queuety import codec, tables
+from queuety.exceptions import InvalidOptions, InvalidPayload
+from queuety.text import brief, checked_name
+from queuety.workflows.references import Data, one_of, optional_name
+from queuety.workflows.run import Run
+from queuety.workflows.steps.base import Done, from_state
+from queuety.workflows.steps.waits import Wait, wait_options
+
+PAGE = 50
+
+
+class WaitForSignal(Wait):
+    kind = "wait_for_signal"
+
+    @staticmethod
+    def define(signal: Any, match: Any, correlation_key: Any, **wait: Any) -> Data:
+        if match is not None and not isinstance(codec.decode(match), dict):
+            raise InvalidOptions(f"match must be a dict, not {brief(codec.decode(match))}.")
+        return {
+            "signal": checked_name(signal, "The signal's name"),
+            "match": match,
+            "correlation_key": optional_name(correlation_key, "correlation_key"),
+            **wait_options(**wait),
+        }
+
+    def waiting_for(self, run: Run) -> list[Any]:
+        return [self.spec["signal"]]
+
+    def arrival(self, run: Run) -> Done | None:
+        wanted = [codec.decode(self.spec["match"])] if self.spec["match"] else []
+        if key := self.spec["correlation_key"]:
+            wanted.append({key: from_state(run, key, "correlation_key")})
+        for signal_id, _, text in _unseen(run, [self.spec["signal"]]):
+            data = codec.decode(text)
+            if all(contains(data, part) for part in wanted if part):
+                return Done(self._changes(data), accept=_use([signal_id]))
+        return None
+
+    def _changes(self, data: Any) -> Data | None:
+        if self.spec["result_key"]:
+            return {self.spec["result_key"]: data}
+        if not isinstance(data, dict | None):
+            raise InvalidPayload(
+                f"The data of {self.spec['signal']!r} is merged into the state, so it must be a dict, "
+                f"not {brief(data)}. Send a dict, or give the wait a result_key."
+            )
+        return data
+
+
+class WaitForSignals(Wait):
+    kind = "wait_for_signals"
+
+    @staticmethod
+    def define(signals: Any, mode: Any, **wait: Any) -> Data:
+        if not isinstance(signals, list | tuple) or not 0 < len(signals) <= 500:
+            raise InvalidOptions(f"It takes a list of 1 to 500 signal names, not {brief(signals)}.")
+        names = [checked_name(name, "A signal's name") for name in signals]
+        if len(set(names)) < len(names):
+            raise InvalidOptions(f"It lists a signal twice: {brief(names)}.")
+        return {"signals": names, "mode": one_of(mode, "mode", ("all", "any")), **wait_options(**wait)}
+
+    def waiting_for(self, run: Run) -> list[Any]:
+        return [name for name in self.spec["signals"] if name not in run.progress.get("got", ())]
+
+    def arrival(self, run: Run) -> Done | None:
+        got = run.progress.setdefault("got", {})
+        needed = len(self.spec["signals"]) if self.spec["mode"] == "all" else 1
+        for signal_id, name, _ in _unseen(run, self.waiting_for(run)):
+            got.setdefault(name, signal_id)
+            if len(got) == needed:
+                texts = dict(
+                    tables.WorkflowSignal.objects.filter(id__in=got.values()).values_list("name", "data")
+                )
+                result = {each: codec.decode(texts[each]) for each in self.spec["signals"] if each in texts}
+                key = self.spec["result_key"]
+                return Done({key: result} if key else result, accept=_use(got.values()))
+        return None
+
+
+def contains(data: Any, part: Any) -> bool:
+    """A dict may hold more than `part` does, at any depth. Anything else must be equal."""
+    if isinstance(part, dict):
+        return isinstance(data, dict) and all(key in data and contains(data[key], part[key]) for key in part)
+    return bool(data == part) and isinstance(data, bool) == isinstance(part, bool)
+
+
+def _unseen(run: Run, names: Collection[str]) -> Iterator[tuple[int, str, str]]:
+    """Unused signals, oldest first. A visit looks at each only once."""
+    unused = tables.WorkflowSignal.objects.filter(workflow_id=run.id, used__in=[False], name__in=names)
+    while True:
+        later = unused.filter(id__gt=run.progress.get("seen", 0)).order_by("id")
+        page = list(later.values_list("id", "name", "data")[:PAGE])
+        for row in page:
+            run.progress["seen"] = row[0]
+            yield row
+        if len(page) < PAGE:
+            return
+
+
+def _use(ids: Collection[int]) -> Any:
+    return lambda: tables.WorkflowSignal.objects.filter(id__in=ids).update(used=True)

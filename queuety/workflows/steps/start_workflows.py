@@ -1,0 +1,74 @@
+"""One independent run for each item of a list, all or none."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from queuety import codec, db
+from queuety.exceptions import InvalidOptions
+from queuety.text import brief, checked_name
+from queuety.workflows.references import Data, optional_name, result_name
+from queuety.workflows.run import Run
+from queuety.workflows.steps.base import Done, items_of
+from queuety.workflows.steps.run_workflow import HasChild
+
+# Children whose states come to more are inserted from a stream, and started by the timer in batches.
+BYTES_AT_ONCE = 16 * 2**20
+
+
+class StartWorkflows(HasChild):
+    kind = "start_workflows"
+
+    @staticmethod
+    def define(
+        items_key: Any, child: Data, result_key: Any, payload_key: Any, inherit_state: Any, group_key: Any
+    ) -> Data:
+        if not isinstance(inherit_state, bool):
+            raise InvalidOptions(f"inherit_state must be True or False, not {brief(inherit_state)}.")
+        return {
+            "items_key": checked_name(items_key, "items_key"),
+            "child": child,
+            "result_key": result_name(result_key),
+            "payload_key": checked_name(payload_key, "payload_key"),
+            "inherit_state": inherit_state,
+            "group_key": optional_name(group_key, "group_key"),
+        }
+
+    def poll(self, run: Run) -> Done:
+        items = items_of(run, self.spec["items_key"])
+        if items:
+            run.budget.check_starts(len(items))
+        kept, total = [], 0
+        for text in self._states(run, items):
+            size = codec.size(text)
+            self.check_child_state(size)
+            total += size
+            if total <= BYTES_AT_ONCE:
+                kept.append(text)
+        later = total > BYTES_AT_ONCE
+        texts = self._states(run, items) if later else kept
+        ids = run.session.insert(self.child, texts, parent_id=run.id, root_id=run.root_id, owed=later)
+        run.progress["inserted"] = ids
+
+        def accept() -> None:
+            run.budget.started_workflows += len(ids)
+            if group := self.spec["group_key"]:
+                run.notes("groups").setdefault(group, {})[self.name] = ids
+            if not later:
+                for child_id, text in zip(ids, kept, strict=True):
+                    run.session.adopt(child_id, self.child, text, run)
+
+        return Done({self.spec["result_key"]: ids} if self.spec["result_key"] else None, accept=accept)
+
+    def refused(self, run: Run, error: Exception) -> None:
+        # Whether the ids fit in the state was only known once they had been given out.
+        if ids := run.progress.pop("inserted"):
+            sql = db.dialect()
+            sql.execute(f"DELETE FROM queuety_workflow WHERE id {sql.among(ids)}")
+
+    def _states(self, run: Run, items: list[Any]) -> Iterator[str]:
+        spec = self.spec
+        inherited = run.state if spec["inherit_state"] else {}
+        inherited = {key: value for key, value in inherited.items() if key != spec["items_key"]}
+        for item in items:
+            own = item if isinstance(item, dict) else {spec["payload_key"]: item}
+            yield codec.encode(inherited | own, "a child's state", limit=run.session.payload_limit)

@@ -1,0 +1,31 @@
+"""One handler, called with the state."""
+
+import functools
+from typing import Any
+
+from queuety.jobs.blueprint import Blueprint
+from queuety.workflows.references import Data, reference, step_options
+from queuety.workflows.run import Run
+from queuety.workflows.steps.base import Done
+from queuety.workflows.steps.branches import Branches
+
+
+class Then(Branches):
+    kind = "then"
+
+    @staticmethod
+    def define(handler: Any, options: Data) -> Data:
+        return {
+            "handler": reference(handler, "A step", "state", may_stream=True),
+            "options": step_options(options, handler),
+        }
+
+    @functools.cached_property
+    def _blueprint(self) -> Blueprint:
+        return self.definition.blueprint(self.spec["handler"], self.spec["options"])
+
+    def blueprint(self, index: int) -> Blueprint:
+        return self._blueprint
+
+    def join(self, run: Run) -> Done:
+        return self.steering(run, self.outputs(run))

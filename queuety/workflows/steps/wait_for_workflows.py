@@ -1,0 +1,150 @@
+"""A wait for other runs, of this family or of any other.
+
+The targets are read when the wait begins, and again only when enough of them have ended to decide it:
+`wins` and `losses` count down to that.
+"""
+
+from typing import Any, NamedTuple
+
+from queuety import codec, db
+from queuety.exceptions import InvalidOptions, InvalidPayload
+from queuety.jobs import options
+from queuety.text import brief, checked_name
+from queuety.workflows import references, watches
+from queuety.workflows.references import MAX_FAN_OUT, Data
+from queuety.workflows.run import ENDED, Run
+from queuety.workflows.steps.base import Done, Step, StepFailed, from_state
+
+
+class Target(NamedTuple):
+    id: int
+    root_id: int
+    status: str
+    error: str | None
+    state_bytes: int
+
+
+class WaitForWorkflows(Step):
+    kind = "wait_for_workflows"
+    status = "waiting_for_workflows"
+    is_wait = True
+
+    @staticmethod
+    def define(workflows: Any, group_key: Any, mode: Any, quorum: Any, result_key: Any) -> Data:
+        if group_key is not None:
+            workflows, group_key = None, checked_name(group_key, "group_key")
+        elif isinstance(workflows, str):
+            workflows = checked_name(workflows, "The state key")
+        else:
+            workflows = _ids(workflows, "workflows")
+        mode = references.one_of(mode, "mode", ("all", "any", "quorum"))
+        quorum = references.checked_quorum(mode, quorum)
+        if isinstance(workflows, list) and (quorum or 0) > len(workflows):
+            raise InvalidOptions(f"A quorum of {quorum} cannot be met by {len(workflows)} workflows.")
+        key = references.result_name(result_key)
+        return {
+            "workflows": workflows,
+            "group_key": group_key,
+            "mode": mode,
+            "quorum": quorum,
+            "result_key": key,
+        }
+
+    def check(self) -> None:
+        starters = [step for step in self.definition.steps if step.kind == "start_workflows"]
+        group = self.spec["group_key"]
+        if group is not None and all(step.spec["group_key"] != group for step in starters):
+            raise InvalidOptions(f"No step starts workflows with group_key={group!r}.")
+
+    def heard(self, run: Run, status: str) -> None:
+        run.progress["wins" if status == "completed" else "losses"] -= 1
+
+    def waiting_for(self, run: Run) -> list[Any]:
+        return [target.id for target in self._read(run, self._target_ids(run)) if target.status not in ENDED]
+
+    def poll(self, run: Run) -> Done | None:
+        progress = run.progress
+        if progress.get("watching") and progress["wins"] > 0 and progress["losses"] > 0:
+            return None
+        ids = self._target_ids(run)
+        targets = self._read(run, ids)
+        if missing := set(ids) - {target.id for target in targets}:
+            raise StepFailed(f"There is no workflow with the id {min(missing)}.")
+        won = [target for target in targets if target.status == "completed"]
+        lost = [target for target in targets if target.status in ("failed", "cancelled")]
+        needed = {"all": len(ids), "any": 1}.get(self.spec["mode"], self.spec["quorum"])
+        if len(won) >= needed:
+            return Done(self._result(run, won))
+        if len(ids) - len(lost) < needed:
+            raise StepFailed(f"It needs {needed} of {len(ids)} workflows to complete{_first_loss(lost)}")
+        progress.update(wins=needed - len(won), losses=len(ids) - len(lost) - needed + 1)
+        if not progress.get("watching"):
+            unlocked = [each.id for each in targets if each.root_id not in run.session.roots]
+            progress["needs"] = unlocked
+            if unlocked:
+                run.owed = True
+            else:
+                watches.watch(run, ids)
+        return None
+
+    def leave(self, run: Run) -> None:
+        watches.stop(run)
+
+    def _target_ids(self, run: Run) -> list[int]:
+        source, group = self.spec["workflows"], self.spec["group_key"]
+        if group is not None:
+            if group not in run.notes("groups"):
+                raise StepFailed(f"No step has started the group {group!r} yet.")
+            return [each for ids in run.notes("groups")[group].values() for each in ids]
+        ids = source if isinstance(source, list) else _ids(from_state(run, source, "workflows"), repr(source))
+        if run.id in ids:
+            raise StepFailed("A workflow cannot wait for itself.")
+        return ids
+
+    def _read(self, run: Run, ids: list[int]) -> list[Target]:
+        rows = {row[0]: row for row in _select("COALESCE(root_id, id), status, error, state_bytes", ids)}
+        for each in filter(None, map(run.session.runs.get, ids)):
+            rows[each.id] = (each.id, each.root_id, each.status, each.error, each.budget.state_bytes)
+        return [Target(*rows[each]) for each in ids if each in rows]
+
+    def _result(self, run: Run, won: list[Target]) -> Data | None:
+        if self.spec["result_key"] is None:
+            return None
+        if (size := sum(target.state_bytes for target in won)) > run.session.payload_limit:
+            raise InvalidPayload(
+                f"The final states come to {size:,} bytes, over QUEUETY_MAX_PAYLOAD_BYTES "
+                f"({run.session.payload_limit:,}). Inherit less state, or wait with result_key=None."
+            )
+        here = run.session.runs
+        texts = dict(_select("state", [target.id for target in won if target.id not in here]))
+        texts |= {target.id: here[target.id].state_text for target in won if target.id in here}
+        states = {str(target.id): codec.decode(texts[target.id]) for target in won if target.id in texts}
+        return {self.spec["result_key"]: states}
+
+
+def _ids(value: Any, what: str) -> list[int]:
+    given = value if isinstance(value, list | tuple) else [value]
+    if len(given) > MAX_FAN_OUT:
+        raise InvalidOptions(f"{what} holds {len(given):,} ids; the limit is {MAX_FAN_OUT:,}.")
+    # Ids come back as text from URLs and from the keys of an earlier wait's result.
+    numbers = (
+        int(each) if isinstance(each, str) and each.isdecimal() and len(each) < 20 else each for each in given
+    )
+    try:
+        return list(dict.fromkeys(options.integer(each, what, maximum=2**63 - 1) for each in numbers))
+    except InvalidOptions:
+        raise InvalidOptions(
+            f"{what} must be a workflow's id or a list of them, not {brief(value)}."
+        ) from None
+
+
+def _select(columns: str, ids: list[int]) -> list[Any]:
+    sql = db.dialect()
+    return sql.fetch(f"SELECT id, {columns} FROM queuety_workflow WHERE id {sql.among(ids)}") if ids else []
+
+
+def _first_loss(lost: list[Target]) -> str:
+    if not lost:
+        return "."
+    fate = f"failed. {lost[0].error}" if lost[0].status == "failed" else "was cancelled."
+    return f", and {len(lost)} will not: workflow {lost[0].id} {fate}"

@@ -1,0 +1,46 @@
+"""What the waits for a signal or a person share: the timeout."""
+
+from typing import Any
+
+from queuety import db
+from queuety.exceptions import InvalidOptions
+from queuety.jobs import options
+from queuety.workflows.references import Data, optional_name, result_name
+from queuety.workflows.run import Run
+from queuety.workflows.steps.base import Done, Step, StepFailed
+
+
+def wait_options(result_key: Any, timeout: Any, on_timeout: Any) -> Data:
+    if timeout is None and on_timeout is not None:
+        raise InvalidOptions("on_timeout needs a timeout.")
+    return {
+        "result_key": result_name(result_key),
+        "timeout": None if timeout is None else options.seconds(timeout, "timeout"),
+        "on_timeout": optional_name(on_timeout, "on_timeout"),
+    }
+
+
+class Wait(Step):
+    status = "waiting_for_signal"
+    is_wait = True
+
+    def arrival(self, run: Run) -> Done | None:
+        raise NotImplementedError
+
+    def check(self) -> None:
+        if self.spec["on_timeout"] is not None:
+            self.definition.position_of(self.spec["on_timeout"], "on_timeout")
+
+    def enter(self, run: Run, opening: db.Row) -> None:
+        if self.spec["timeout"] is not None:
+            run.due_at = run.session.now + self.spec["timeout"]
+
+    def poll(self, run: Run) -> Done | None:
+        done = self.arrival(run)
+        if done is not None or not run.is_due:
+            return done
+        if self.spec["on_timeout"] is None:
+            awaited = ", ".join(map(repr, self.waiting_for(run) or ()))
+            raise StepFailed(f"The wait for {awaited} timed out: its timeout is {self.spec['timeout']:g} s.")
+        run.has_caller = False
+        return Done(jump=self.spec["on_timeout"], timed_out=True)

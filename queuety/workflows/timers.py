@@ -1,0 +1,93 @@
+"""Delays, timeouts, deadlines and owed work: one indexed column, so a waiting run costs a pool nothing."""
+
+from collections.abc import Collection
+
+from django.db.models import F
+
+from queuety import clock, db, tables
+from queuety.jobs import duties
+from queuety.workflows import watches
+from queuety.workflows.advance import settle
+from queuety.workflows.session import Session
+
+RUNS_AT_ONCE = 200
+STATE_BYTES_AT_ONCE = 16 * 2**20
+# After a commit, the rounds of owed work that are done on the spot. The pools' timer does the rest.
+ROUNDS = 4
+
+
+def finish(session: Session) -> None:
+    """Ends a transaction's work on runs."""
+    settle(session)
+    if owed := _owed(session):
+        db.after_commit(lambda: follow_up(owed))
+
+
+def follow_up(run_ids: list[int], *, wait: bool = False) -> None:
+    for _ in range(ROUNDS):
+        if run_ids:
+            _, run_ids = _wake(run_ids[:RUNS_AT_ONCE], wait)
+
+
+@db.transactional
+def _wake(run_ids: Collection[int], wait: bool) -> tuple[int, list[int]]:
+    """Returns how many of the runs got anywhere, and the runs that are still owed something."""
+    session = Session()
+    locked = set(session.lock({*run_ids, *watches.linked(run_ids)}, wait=wait)).intersection(run_ids)
+    session.load(locked)
+    runs = [session.runs[run_id] for run_id in sorted(locked & session.runs.keys())]
+    before = [(run.visit, run.wake_at) for run in runs]
+    for run in runs:
+        if run.owed and run.has_ended:
+            session.ended.append(run)
+        run.owed = False
+        session.stir(run)
+    settle(session)
+    return sum(was != (run.visit, run.wake_at) for was, run in zip(before, runs, strict=True)), _owed(session)
+
+
+def _owed(session: Session) -> list[int]:
+    return [run.id for run in session.runs.values() if run.owed]
+
+
+def _waking() -> str:
+    return f"FROM queuety_workflow{db.dialect().using('queuety_workflow_wake')} WHERE wake_at IS NOT NULL"
+
+
+class Timer:
+    @db.patient
+    def due_in(self) -> float | None:
+        rows = db.dialect().fetch(f"SELECT wake_at, {clock.sql()} {_waking()} ORDER BY wake_at LIMIT 1")
+        return max(0.0, rows[0][0] - clock.from_database(rows[0][1]).timestamp()) if rows else None
+
+    def fire(self) -> int:
+        """It passes over a locked family: a caller's long transaction must not stall the pool's upkeep."""
+        passed: set[int] = set()
+        while due := self._due(passed):
+            if moved := _wake(list(due), False)[0]:
+                return moved
+            passed.update(due.values())
+        return 0
+
+    @db.patient
+    def _due(self, passed: Collection[int]) -> dict[int, int]:
+        """Runs with their roots, but for the families that are `passed`."""
+        sql = db.dialect()
+        others = f" AND NOT (COALESCE(root_id, id) {sql.among(passed)})" if passed else ""
+        due, size = {}, 0
+        for run_id, root_id, state_bytes in sql.fetch(
+            f"SELECT id, COALESCE(root_id, id), state_bytes {_waking()} AND wake_at <= %s{others} "
+            f"ORDER BY wake_at LIMIT {RUNS_AT_ONCE}",
+            [clock.now().timestamp()],
+        ):
+            if size < STATE_BYTES_AT_ONCE:
+                due[run_id] = root_id
+                size += state_bytes
+        return due
+
+    def bring_forward(self, seconds: float) -> None:
+        for column in ("due_at", "deadline_at", "wake_at"):
+            tables.Workflow.objects.filter(**{f"{column}__gt": 0}).update(**{column: F(column) - seconds})
+
+
+duties.timers.append(Timer())
