@@ -2,11 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from django.db.models import Count
 
 from queuety import db, states, tables
-from queuety.admission import rules, usage
+from queuety.admission import rules, sweep, usage
 from queuety.admission.terms import GROUP_COLUMNS, group_gate, queue_gate
 from queuety.exceptions import InvalidOptions
 from queuety.text import brief, checked_name
@@ -31,16 +32,22 @@ def set_budget(*, queue: str | None = None, group: str | None = None, cost_units
     name = checked_name(group, "group") if queue is None else checked_name(queue, "queue")
     if "*" in (name[:-1] if queue is None else name):
         raise InvalidOptions(f"{name!r}: only a group's budget may be a pattern, and * must come last.")
-    rules.change(group_gate(name) if queue is None else queue_gate(name), budget=cost_units)
+    _change(group_gate(name) if queue is None else queue_gate(name), budget=cost_units)
 
 
 def pause_queue(name: str) -> None:
     """No job of the queue starts until it is resumed. Running jobs finish."""
-    rules.change(queue_gate(checked_name(name, "queue")), paused=True)
+    _change(queue_gate(checked_name(name, "queue")), paused=True)
 
 
 def resume_queue(name: str) -> None:
-    rules.change(queue_gate(checked_name(name, "queue")), paused=False)
+    _change(queue_gate(checked_name(name, "queue")), paused=False)
+
+
+def _change(gate: str, **fields: Any) -> None:
+    rules.change(gate, **fields)
+    # Pools notice within a second by themselves, but until then new jobs would pass the waiting ones.
+    db.after_commit(lambda: sweep.concerning(gate))
 
 
 @db.patient

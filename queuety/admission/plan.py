@@ -15,6 +15,7 @@ from queuety.admission.lanes import Lane
 from queuety.admission.terms import Candidate, Refusal, Terms
 
 Key = tuple[int, int]
+FEW_LANES = 100
 
 
 class Taker(Protocol):
@@ -62,7 +63,7 @@ class Plan:
         self.starts: list[Candidate] = []
         self.parks: defaultdict[int, list[Candidate]] = defaultdict(list)
         self.lanes = {lane.id: lane for lane in scene.lanes}
-        # Gates for the next transaction to wait for, because this one could not take them.
+        # Gates for the next transaction to wait for, because this one could not take or finish them.
         self.needs: set[str] = set()
         self.cut_short = False
         self._turned_away: set[int] = set()
@@ -234,7 +235,8 @@ class Plan:
 
     def _make_way(self, rival: Candidate) -> None:
         gates = self.ledger.rules.gates(rival.terms)
-        if gates and self._holds(gates):
+        # One that waits for another job may leave the line without ever coming to these gates.
+        if gates and self._holds(gates) and rival.after_id is None:
             if refusal := self.ledger.refusal(rival.terms, rival.cost):
                 self.ledger.close(refusal)
             else:
@@ -246,8 +248,17 @@ class Plan:
             self.cut_short |= self.taker.has_room
         elif not any(closed == gate for closed, _ in self.ledger.closed):
             self._unsure.add(gate)
-            followed_up = any(lane.is_open and lane.gate == gate for lane in self.lanes.values())
-            self.cut_short |= self.taker.has_room or not followed_up
+            self.cut_short |= self.taker.has_room
+            if self._must_read_on(gate):
+                self.cut_short = True
+                self.needs.add(gate)
+
+    def _must_read_on(self, gate: str) -> bool:
+        """The gate has room left, and lanes that were not read. No job's end may come to wake them."""
+        opened = [lane for lane in self.lanes.values() if lane.is_open and lane.gate == gate]
+        # Either the line has moved or the read can grow, so reading on comes to an end.
+        has_moved = not opened or not all(lane.was_open for lane in opened)
+        return has_moved or (self.taker.has_room and len(self.scene.lanes) < FEW_LANES)
 
     def _may_start(self, gates: tuple[str, ...]) -> bool:
         return not self._past_horizon and self._unsure.isdisjoint(gates)

@@ -2,14 +2,18 @@
 
 from collections.abc import Collection
 
+from django.db.models import Q
+
 from queuety import db, tables
 from queuety.admission import rules
 from queuety.admission.plan import Plan, Scene
 from queuety.admission.pools import Served
 from queuety.admission.session import Nobody, Session
+from queuety.admission.terms import GROUP_COLUMNS
 
 LANES_PER_PASS = 100
 MOST_ROUNDS = 8
+MOST_AFTER_A_CHANGE = 500
 
 
 def reconsider(*, gates: Collection[str] = (), lanes: Collection[int] = ()) -> int:
@@ -22,6 +26,19 @@ def reconsider(*, gates: Collection[str] = (), lanes: Collection[int] = ()) -> i
             break
         gates = {*gates, *plan.needs}
     return opened
+
+
+def concerning(gate: str) -> None:
+    """Reconsiders the first lanes that a gate's rule, or a pattern's, applies to. Pools see to the rest."""
+    name = gate[2:]
+    if gate[0] == "q":
+        applies = Q(queue=name)
+    else:
+        lookup, name = ("startswith", name[:-1]) if name.endswith("*") else ("exact", name)
+        applies = Q(*((f"{column}__{lookup}", name) for column in GROUP_COLUMNS), _connector=Q.OR)
+    first = tables.Lane.objects.filter(applies).order_by("urgency", "head_id").values_list("id", flat=True)
+    if ids := db.patient(list)(first[:MOST_AFTER_A_CHANGE]):
+        reconsider(lanes=ids)
 
 
 @db.transactional

@@ -17,6 +17,8 @@ def attempts(queues: Sequence[str] = ()) -> Iterator[tuple[Outcome, BaseExceptio
     judge = Judge()
     claimer = Claimer(queues)
     executor = Executor()
+    # Rules may have changed with no pool to notice, and new jobs must not pass those that wait.
+    sweep.everything()
     swept = False
     while True:
         turn = claimer.turn([], Desk(judge, 1), new_id())

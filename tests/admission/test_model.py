@@ -1,0 +1,196 @@
+"""Random histories, with several workers moved by hand, against a model that keeps no lanes."""
+
+import os
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+import queuety
+from queuety import states, tables
+from queuety.jobs.outcome import DONE, FATAL, RETURNED
+from tests.support.hands import Hand, serve
+from tests.testapp.jobs import echo, noted
+
+SEEDS = int(os.environ.get("QUEUETYTEST_SEEDS", 12))
+STEPS = 70
+SERVED = ("a", "b")
+GROUPS = ([], ["p"], ["p"], ["r"], ["p", "r"], ["r", "p"], *([f"t:{n}", "p"] for n in range(5)), ["t:0"])
+LIMITS = {"r": 2, "t:1": 1}
+
+
+@dataclass(frozen=True, order=True)
+class Job:
+    urgency: int
+    id: int
+    queue: str
+    groups: tuple
+    cost: int
+    limit: int | None
+    after: int | None
+
+    @property
+    def gates(self):
+        return [("queue", self.queue), *(("group", name) for name in self.groups)]
+
+
+class Model:
+    def __init__(self):
+        self.budgets = {}
+        self.paused = set()
+        self.waiting = {}
+        self.running = {}
+        self.ended = {}
+
+    def budget(self, gate):
+        return self.budgets.get(gate) or (self.budgets.get(("group", "t:*")) if ":" in gate[1] else None)
+
+    def demands(self, job):
+        """Each limit that applies to the job: its key, what the job adds, and the most that it allows."""
+        found = [(("cost", gate), job.cost, self.budget(gate)) for gate in job.gates if self.budget(gate)]
+        return found + [(("count", job.gates[1]), 1, job.limit) for _ in [job.limit] if job.limit]
+
+    def use(self, jobs):
+        use = Counter()
+        for job in jobs:
+            for gate in job.gates:
+                use["cost", gate] += job.cost
+                use["count", gate] += 1
+        return use
+
+    def in_line(self):
+        return [
+            job
+            for job in sorted(self.waiting.values())
+            if job.queue in SERVED
+            and job.queue not in self.paused
+            and (job.after is None or self.ended.get(job.after) == DONE)
+            and all(amount <= most for _, amount, most in self.demands(job))
+        ]
+
+    def start(self, job_id):
+        job = self.waiting[job_id]
+        line = self.in_line()
+        assert job in line
+        use = self.use(self.running.values())
+        assert all(use[key] + amount <= most for key, amount, most in self.demands(job)), f"{job} is over"
+        limits = {key for key, _, _ in self.demands(job)}
+        for earlier in line[: line.index(job)]:
+            own = {key for key, _, _ in self.demands(earlier)}
+            passed = earlier.queue == job.queue and len(own) <= 1 and own <= limits
+            assert not passed, f"{job} passed {earlier}"
+        self.running[job_id] = self.waiting.pop(job_id)
+
+    def end(self, job_id, how):
+        self.ended[job_id] = how
+        for job in list(self.waiting.values()):
+            if how == "cancelled" and job.after == job_id:
+                self.end(self.waiting.pop(job.id).id, how)
+
+    def could_start(self):
+        """The jobs that fit even if every job ahead keeps its place under all the limits that stop it."""
+        taken, closed = list(self.running.values()), set()
+        for job in self.in_line():
+            use = self.use(taken)
+            stops = {
+                key for key, amount, most in self.demands(job) if key in closed or use[key] + amount > most
+            }
+            closed |= stops
+            if not stops:
+                taken.append(job)
+                yield job
+
+
+class History:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.model = Model()
+        crews = ([(), (), ()], [("a",), ("b",), ("b", "a")], [("a", "b"), ("a",)])
+        self.hands = [Hand(*queues, slots=self.random.choice([1, 1, 3, 6])) for queues in crews[seed % 3]]
+        self.queues = ["a", "a", "b", *["unserved"] * (seed % 3 > 0)]
+        serve(*SERVED)
+        for group, units in (("p", 6), ("t:*", 4)):
+            queuety.set_budget(group=group, cost_units=units)
+            self.model.budgets["group", group] = units
+
+    def dispatch(self):
+        pick = self.random.choice
+        for _ in range(pick([1, 1, 2, 8])):
+            groups, queue, priority = pick(GROUPS), pick(self.queues), pick([0, 0, 0, 5, -5])
+            limit = LIMITS.get(groups[0]) if groups else None
+            after = pick([None] * 8 + list(self.model.waiting)[-1:])
+            handler = pick([echo, noted]).using(
+                queue=queue, priority=priority, concurrency_group=groups, concurrency_limit=limit, after=after
+            )
+            for _ in range(pick([1, 1, 4])):
+                cost = pick([1, 1, 1, 2, 3, 5, 7])
+                job_id = handler.using(cost_units=cost).dispatch()
+                self.model.waiting[job_id] = Job(-priority, job_id, queue, tuple(groups), cost, limit, after)
+
+    def claim(self, hand=None, *outcomes):
+        for job_id in (hand or self.random.choice(self.hands)).turn(*outcomes):
+            self.model.start(job_id)
+
+    def finish(self, kinds=(DONE, DONE, DONE, FATAL, RETURNED)):
+        if busy := [hand for hand in self.hands if hand.running]:
+            hand, kind = self.random.choice(busy), self.random.choice(kinds)
+            job = self.model.running.pop(self.random.choice(list(hand.running)))
+            if kind == RETURNED:
+                self.model.waiting[job.id] = job
+            else:
+                self.model.end(job.id, kind)
+            self.claim(hand, hand.outcome(job.id, kind))
+
+    def cancel(self):
+        if first := sorted(self.model.waiting.values())[:6]:
+            job = self.model.waiting.pop(self.random.choice(first).id)
+            queuety.cancel_job(job.id)
+            self.model.end(job.id, "cancelled")
+
+    def pause_or_resume(self):
+        queue = self.random.choice([*SERVED, *list(self.model.paused) * 4])
+        (queuety.resume_queue if queue in self.model.paused else queuety.pause_queue)(queue)
+        self.model.paused ^= {queue}
+
+    def change_budget(self):
+        kind, name = self.random.choice(
+            [("queue", "a"), *(("group", name) for name in ("p", "r", "t:*", "t:0"))]
+        )
+        units = self.random.choice([None, 2, 4, 6, 12])
+        queuety.set_budget(**{kind: name}, cost_units=units)
+        self.model.budgets[kind, name] = units
+
+    def settle(self):
+        for _ in range(100):
+            eager = [hand for hand in self.hands if hand.wants_turn()]
+            if not eager:
+                break
+            self.claim(self.random.choice(eager))
+        else:
+            raise AssertionError("The workers never come to rest.")
+        free = {queue for hand in self.hands if hand.room for queue in hand.queues or SERVED}
+        assert [job for job in self.model.could_start() if job.queue in free] == []
+        parked = set(tables.Job.objects.filter(state=states.PARKED).values_list("lane", flat=True))
+        assert parked <= set(tables.Lane.objects.values_list("id", flat=True))
+
+    def steps(self):
+        weights = {self.dispatch: 3, self.claim: 3, self.finish: 9, self.settle: 4, self.cancel: 1.5}
+        weights |= {self.pause_or_resume: 0.7, self.change_budget: 1}
+        yield from self.random.choices(list(weights), list(weights.values()), k=STEPS)
+        yield self.settle
+        while self.model.running:
+            yield lambda: self.finish([DONE])
+            yield self.settle
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_any_history_keeps_limits_and_order_and_needs_no_sweep(seed, django_capture_on_commit_callbacks):
+    history = History(seed)
+    for step in history.steps():
+        with django_capture_on_commit_callbacks(execute=True):
+            step()
+    pending = tables.Job.objects.with_status("pending", "processing").values_list("id", flat=True)
+    assert set(pending) == set(history.model.waiting)
+    assert history.model.in_line() == []

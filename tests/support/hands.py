@@ -1,0 +1,86 @@
+"""Workers that a test moves one transaction at a time, so that it decides what runs and when it ends."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from django.db import connection
+
+from queuety import clock, tables
+from queuety.jobs import due
+from queuety.jobs.claim import Claimer, new_id
+from queuety.jobs.desk import Desk, Judge
+from queuety.jobs.outcome import DONE, Outcome
+
+MOST_TURNS = 60
+
+
+def serve(*queues):
+    """Records a live pool for these queues, or for all."""
+    now = clock.Now()
+    return tables.Pool.objects.create(
+        id=new_id(),
+        host="test",
+        pid=1,
+        queues=json.dumps(queues),
+        min_workers=1,
+        max_workers=1,
+        threads=1,
+        workers="[]",
+        stale_timeout=3600,
+        started_at=now,
+        heartbeat_at=now,
+        expires_at=clock.Now(3600),
+    )
+
+
+def elsewhere(function):
+    """Calls it on another connection. If it waits for a lock of the caller's, the test fails."""
+    thread = ThreadPoolExecutor(1)
+    result = thread.submit(function)
+    closed = thread.submit(lambda: connection.close())
+    thread.shutdown(wait=False)
+    closed.result(timeout=20)
+    return result.result()
+
+
+class Hand:
+    def __init__(self, *queues, slots=1, judge=None):
+        self.queues = queues
+        self.slots = slots
+        self.judge = judge or Judge()
+        self.claimer = Claimer(queues)
+        self.running = {}
+        self.again = False
+        self.turns = 0
+
+    @property
+    def room(self):
+        return self.slots - len(self.running)
+
+    def outcome(self, job_id, kind=DONE, text=None, **more):
+        return Outcome(*self.running.pop(job_id), kind, text, **more)
+
+    def turn(self, *outcomes):
+        """One transaction. Returns the ids that it started."""
+        turn = self.claimer.turn(outcomes, Desk(self.judge, self.room), new_id())
+        started = {job.id: (job, turn.token) for batch in turn.batches for job in batch}
+        self.running |= started
+        self.again = turn.again and bool(self.room or turn.needs)
+        self.turns += 1
+        return list(started)
+
+    def wants_turn(self):
+        """What makes a real worker look again."""
+        return self.again or (self.room and due.glance(self.queues, self.judge.refused_until).has_work)
+
+    def fill(self):
+        started = []
+        for _ in range(MOST_TURNS):
+            if not self.wants_turn():
+                return started
+            started += self.turn()
+        raise AssertionError("The worker never comes to rest.")
+
+    def finish(self, job_id, kind=DONE, text=None, **more):
+        """Ends the job, and returns the ids that this worker starts next."""
+        return self.turn(self.outcome(job_id, kind, text, **more)) + self.fill()
