@@ -16,7 +16,7 @@ from decimal import Decimal
 from typing import Any
 
 from django.db.models import Model
-from django.utils.functional import Promise
+from django.utils.functional import LazyObject, Promise
 
 from queuety.conf import settings
 from queuety.exceptions import InvalidPayload
@@ -57,7 +57,16 @@ def decode(text: str) -> Any:
 
 def canonical(value: Any) -> str:
     """Text that is equal for equal values, whatever the order of their keys."""
-    return json.dumps(to_json(value, depth=-2), sort_keys=True, separators=(",", ":"))
+    text = json.dumps(to_json(value, depth=-2), sort_keys=True, separators=(",", ":"))
+    if '{"$q":["dict",' in text:
+        return json.dumps(json.loads(text, object_hook=_with_sorted_pairs), separators=(",", ":"))
+    return text
+
+
+def _with_sorted_pairs(mapping: dict[str, Any]) -> dict[str, Any]:
+    if TAG in mapping and mapping[TAG][0] == "dict":
+        mapping[TAG][1].sort(key=lambda pair: str(pair[0]))
+    return mapping
 
 
 def size(text: str) -> int:
@@ -79,7 +88,7 @@ def from_json(tree: Any) -> Any:
     """The reverse of to_json, for trees from outside too."""
     try:
         return decode(json.dumps(tree, separators=(",", ":")))
-    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError) as error:
         raise InvalidPayload(f"A stored value is damaged: {error!r}.") from None
 
 
@@ -149,10 +158,10 @@ def _tagged_object(value: Any, depth: int) -> Any:
     match value:
         case enum.Enum() if isinstance(value, str | int | float | dt.date | dt.time | Decimal | uuid.UUID):
             return _tagged(value.value, depth)
+        case Promise() | LazyObject() if isinstance(value, Promise | str):
+            return _tagged(str(value), depth)
         case str():
             return _tagged(str.__str__(value), depth)
-        case Promise():
-            return _tagged(str(value), depth)
         case int():
             return _tagged(int(value), depth)
         case float():
@@ -179,7 +188,7 @@ def _tagged_object(value: Any, depth: int) -> Any:
             remedy = "Decode it, or pass it as base64 text."
         case _:
             remedy = "Pass JSON values, UUID, Decimal, datetime, date, time or timedelta."
-    raise _Refused(f"is of type {type(value).__name__}, which cannot be stored. {remedy}")
+    raise _Refused(f"is of type {value.__class__.__name__}, which cannot be stored. {remedy}")
 
 
 def _datetime(data: list[Any]) -> dt.datetime:

@@ -43,7 +43,10 @@ def one_line(text: str, limit: int = 1000) -> str:
 
 def brief(value: object) -> str:
     """A repr short enough for an error message."""
-    return one_line(repr(value), 80)
+    try:
+        return one_line(repr(value), 80)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return f"a huge {type(value).__name__}"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -42,29 +42,32 @@ def sort_out(jobs: list[Candidate]) -> list[Candidate]:
     _update(blocked, f"state = {states.BLOCKED}")
     _update(unsure, f"state = {states.SCHEDULED}, run_at = {clock.sql(LOOK_AGAIN)}")
     _cancel(cancelled)
-    cancel_dependents(cancelled, wait=False)
+    cancel_dependents(cancelled, ready_too=False)
     return free
 
 
 def release(completed: Collection[int]) -> None:
-    if completed and (ids := _dependents(completed, wait=True)):
+    if completed and (ids := _dependents(completed, ready_too=False)):
         _update(ids, f"state = {states.READY}", f" AND state = {states.BLOCKED}")
         db.wake_workers()
 
 
-def cancel_dependents(cancelled: Collection[int], *, wait: bool = True) -> None:
-    """Those that are missed are ready or not yet committed, and the claim that meets them cancels them."""
+def cancel_dependents(cancelled: Collection[int], *, ready_too: bool = True) -> None:
+    """Those that are missed are ready or not yet committed, and the claim that meets them cancels them.
+
+    A claim leaves the ready ones out, since their locks may be held by claims that wait for its gates.
+    """
     while cancelled:
-        cancelled = _dependents(cancelled, wait=wait)
+        cancelled = _dependents(cancelled, ready_too=ready_too)
         _cancel(cancelled)
 
 
-def _dependents(ids: Collection[int], *, wait: bool) -> list[int]:
+def _dependents(ids: Collection[int], *, ready_too: bool) -> list[int]:
     sql = db.dialect()
+    pending = f"state + 0 < {states.RUNNING}" + ("" if ready_too else f" AND state + 0 <> {states.READY}")
     rows = sql.fetch(
         f"SELECT id FROM queuety_job{sql.using('queuety_job_after')} WHERE after_id {sql.among(ids)} "
-        f"AND after_id IS NOT NULL AND state + 0 < {states.RUNNING}"
-        f"{sql.lock_rows if wait else sql.skip_locked}"
+        f"AND after_id IS NOT NULL AND {pending}{sql.lock_rows}"
     )
     return [row[0] for row in rows]
 

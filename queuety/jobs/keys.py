@@ -15,8 +15,11 @@ logger = logging.getLogger("queuety.jobs")
 
 def once(model: type["DispatchKey"], key: str, name: str, create: Callable[[], int]) -> int:
     """What was first started with this key, or else what `create` starts, in one transaction with it."""
-    # Read without a lock, so that a repeat in a long transaction holds up nobody.
-    found = db.patient(model.objects.filter(digest=_digest(key)).values_list("target_id", "name").first)()
+    found = None
+    # Read without a lock, so that a repeat in a long transaction holds up nobody. But where one write
+    # lock stands for all, a transaction that has read can no longer wait for it.
+    if db.dialect().lock_rows or not db.in_transaction():
+        found = db.patient(model.objects.filter(digest=_digest(key)).values_list("target_id", "name").first)()
     target_id, first_name = found or claim(model, key, name, create, _digest(key), lambda _: True)
     if first_name != name:
         logger.warning(

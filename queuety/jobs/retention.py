@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from django.db.models import ProtectedError, Q, RestrictedError
+from django.db import IntegrityError
+from django.db.models import Q
 
 from queuety import clock, db, states, tables
 from queuety.jobs import dependencies
@@ -40,7 +41,8 @@ class Purge:
     def _remove_unprotected(self, ids: Sequence[int]) -> int:
         try:
             return self.remove(ids)
-        except (ProtectedError, RestrictedError):
+        except IntegrityError:
+            # PROTECT and RESTRICT raise subclasses of it; under DO_NOTHING the database itself refuses.
             if len(ids) == 1:
                 return 0
             half = len(ids) // 2

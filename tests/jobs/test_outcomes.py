@@ -1,0 +1,192 @@
+"""What an attempt's end makes of its job."""
+
+import pytest
+from django.db import transaction
+
+import queuety
+from queuety import clock, job_status, tables
+from queuety.jobs import backoff, rescue
+from queuety.jobs.context import Attempt
+from queuety.jobs.outcome import FAILED, Outcome
+from queuety.testing import drain
+from tests.support.engine import work
+from tests.support.hands import Hand
+from tests.testapp.jobs import echo
+from tests.testapp.models import Effect
+
+pytestmark = pytest.mark.django_db
+
+
+@queuety.handler(backoff=[0])
+def fails(times=99, message="no luck"):
+    if queuety.current().attempt <= times:
+        raise ValueError(message)
+    return queuety.current().attempt
+
+
+@queuety.handler
+def note_failure(job_id):
+    Effect.objects.create(label=f"{job_id} {job_status(job_id).status}")
+
+
+def due_in(job_id):
+    return (tables.Job.objects.get(id=job_id).run_at - clock.now()).total_seconds()
+
+
+def labels():
+    return list(Effect.objects.order_by("id").values_list("label", flat=True))
+
+
+def test_a_job_is_buried_after_three_attempts_with_one_line_of_error():
+    job_id = fails.dispatch(message="two\nlines \0 \ud800 \x1b[2J")
+    assert work() == 3
+    job = job_status(job_id)
+    assert (job.status, job.attempts, job.waiting_reason) == ("buried", 3, None)
+    assert job.error == r"ValueError: two lines \x00 \ud800 \x1b[2J"
+    assert "raise ValueError(message)" in job.traceback
+    assert job.finished_at is not None
+
+
+def test_a_later_success_clears_the_error():
+    job_id = fails.using(max_attempts=5).dispatch(4)
+    work()
+    job = job_status(job_id)
+    assert (job.status, job.result, job.error, job.traceback) == ("completed", 5, None, None)
+
+
+def test_a_list_of_backoffs_is_exact_and_its_last_value_repeats():
+    fails.using(backoff=[100, 1000], max_attempts=4).dispatch()
+    assert [drain(advance=span) for span in (90, 20, 980, 20, 980, 20, 10**6)] == [1, 1, 0, 1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("policy", "seconds"),
+    [("fixed", [5, 5, 5, 5]), ("linear", [5, 10, 15, 3600]), ("exponential", [5, 10, 20, 3600])],
+)
+def test_named_backoffs_grow_to_an_hour_with_jitter(policy, seconds):
+    for failures, middle in zip((1, 2, 3, 10**6), seconds, strict=True):
+        delays = {backoff.delay(policy, failures) for _ in range(20)}
+        assert len(delays) > 1
+        assert 0.8 * middle <= min(delays) <= max(delays) <= 1.2 * middle
+
+
+def test_the_setting_chooses_the_default_backoff(settings, monkeypatch):
+    settings.QUEUETY_RETRY_BACKOFF = "linear"
+    monkeypatch.setattr(backoff, "delay", lambda policy, _: {"linear": 500}[policy])
+    job_id = fails.using(backoff=None).dispatch()
+    work()
+    assert 400 < due_in(job_id) <= 500
+
+
+def test_retry_waits_as_asked_and_is_free_a_hundred_times():
+    @queuety.handler(max_attempts=2)
+    def throttled(after):
+        raise queuety.Retry(after=after)
+
+    patient = throttled.dispatch(500)
+    assert work() == 1
+    assert (job_status(patient).attempts, job_status(patient).error) == (0, None)
+    assert 400 < due_in(patient) <= 500
+    endless = throttled.dispatch(0)
+    assert work() == 102
+    assert (job_status(endless).status, job_status(endless).attempts) == ("buried", 2)
+
+
+def test_fail_buries_at_once():
+    @queuety.handler(on_failure=note_failure)
+    def gives_up():
+        raise queuety.Fail("The card was declined.")
+
+    job_id = gives_up.dispatch()
+    work()
+    job = job_status(job_id)
+    assert (job.status, job.attempts, job.error) == ("buried", 1, "The card was declined.")
+    assert labels() == [f"{job_id} buried"]
+
+
+def test_on_failure_is_dispatched_only_for_a_burial():
+    hooked = fails.using(on_failure=note_failure)
+    buried, _, cancelled = hooked.dispatch(), hooked.dispatch(2), hooked.dispatch()
+    queuety.cancel_job(cancelled)
+    work()
+    assert labels() == [f"{buried} buried"]
+
+
+def test_a_result_that_cannot_be_stored_buries_the_job_without_running_it_again():
+    @queuety.handler
+    def returns_a_set():
+        return {"ids": {1}}
+
+    job_id = returns_a_set.dispatch()
+    assert work() == 1
+    assert job_status(job_id).status == "buried"
+    assert "result['ids'] is of type set" in job_status(job_id).error
+
+
+def test_progress_shows_while_the_job_runs_and_its_last_value_is_kept():
+    @queuety.handler
+    def counts():
+        context = queuety.current()
+        context.progress(0)
+        first = job_status(context.job_id)
+        for done in range(1001):
+            context.progress(done, 1000, "rows\0")
+        return [first.status, first.progress.done, first.progress.total, first.progress.message]
+
+    job_id = counts.dispatch()
+    work()
+    assert job_status(job_id).result == ["processing", 0, None, ""]
+    assert job_status(job_id).progress == queuety.Progress(1000, 1000, "rows\0")
+
+
+def test_only_a_workflows_step_may_spend():
+    @queuety.handler(max_attempts=1)
+    def spends():
+        queuety.current().spend(1)
+
+    job_id = spends.dispatch()
+    work()
+    assert "for a workflow's steps" in job_status(job_id).error
+
+
+@pytest.mark.parametrize(("atomic", "kept"), [(True, ["2"]), (False, ["1", "2"])])
+def test_atomic_keeps_only_the_writes_of_the_attempt_that_completes(atomic, kept):
+    @queuety.handler(atomic=atomic, backoff=[0])
+    def writes():
+        context = queuety.current()
+        Effect.objects.create(label=str(context.attempt))
+        context.progress(context.attempt)
+        if context.attempt == 1:
+            raise ValueError
+        return "done"
+
+    job_id = writes.dispatch()
+    work()
+    assert (labels(), job_status(job_id).result, job_status(job_id).progress.done) == (kept, "done", 2)
+
+
+def test_an_atomic_handler_that_marks_its_transaction_for_rollback_has_not_completed():
+    @queuety.handler(atomic=True, max_attempts=1)
+    def doomed():
+        Effect.objects.create(label="lost")
+        transaction.set_rollback(True)
+
+    job_id = doomed.dispatch()
+    work()
+    assert (labels(), job_status(job_id).status) == ([], "buried")
+
+
+@pytest.mark.parametrize("late", [{"text": '"late"'}, {}, {"kind": FAILED, "text": "late"}])
+def test_a_late_outcome_changes_nothing(late):
+    job_id, behind = echo.using(concurrency_limit=1, on_failure=note_failure).dispatch_many([{}, {}])
+    frozen, successor = Hand(), Hand()
+    frozen.fill()
+    job, token = frozen.running[job_id]
+    rescue.settle([Outcome(job, token, FAILED, "silent", delay=0)])
+    assert successor.fill() == [job_id]
+    Attempt(job, token, echo, None, bool, depth=9).progress(1)
+    assert frozen.finish(job_id, **late) == []
+    found = job_status(job_id)
+    assert (found.status, found.attempts, found.error, found.progress) == ("processing", 2, "silent", None)
+    assert successor.finish(job_id, text='"in time"') == [behind]
+    assert job_status(job_id).result == "in time"
