@@ -1,0 +1,131 @@
+"""The judge of a chaos run. It is pure, and trusts the handlers' records over Queuety's own books."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from tests.chaos import flows, work
+
+
+@dataclass
+class Evidence:
+    entries: list = field(default_factory=list)
+    # What was acknowledged: job ids by label, and (run id, kind) by tree.
+    jobs: dict = field(default_factory=dict)
+    trees: dict = field(default_factory=dict)
+    # By pid: when it was killed, and when it was frozen or cut off until its pool had lost its jobs.
+    killed: dict = field(default_factory=dict)
+    silenced: dict = field(default_factory=dict)
+    effects: Counter = field(default_factory=Counter)
+    # The only things taken from Queuety: each job's and run's status, and what it says is in use.
+    job_statuses: dict = field(default_factory=dict)
+    run_statuses: dict = field(default_factory=dict)
+    held: list = field(default_factory=list)
+
+    def spans(self):
+        """Each start, with how long it surely ran while its pool still had the right to."""
+        ends = {entry.mark: entry for entry in self.entries if entry.event == "end"}
+        spans = [entry for entry in self.entries if entry.event == "start"]
+        for span in spans:
+            end = ends.get(span.mark)
+            silenced = self.silenced.get(span.pid, math.inf)
+            until = end.at if end else self.killed.get(span.pid, self.silenced.get(span.pid, span.at))
+            span.until = min(until, silenced)
+            span.ended, span.returned = bool(end), bool(end and end.returned)
+            span.late = bool(end) and end.at > silenced
+        return spans
+
+
+def peak(spans, weight=lambda span: 1):
+    spans = [span for span in spans if span.until > span.at]
+    changes = sorted([(s.at, weight(s)) for s in spans] + [(s.until, -weight(s)) for s in spans])
+    level = highest = 0
+    for _, change in changes:
+        level += change
+        highest = max(highest, level)
+    return highest
+
+
+def grouped(spans, keys):
+    groups = defaultdict(list)
+    for span in spans:
+        for key in keys(span):
+            groups[key].append(span)
+    return groups
+
+
+def gate_peaks(spans):
+    return {
+        gate: peak(group, lambda span, gate=gate: 1 if work.allowance(gate)[1] else span.cost)
+        for gate, group in sorted(grouped(spans, lambda span: span.gates).items())
+    }
+
+
+def violations(evidence):
+    """Sentences, each of which begins with the guarantee that was broken."""
+    spans = evidence.spans()
+    found = [*_of_jobs(evidence, spans), *_of_effects(evidence, spans), *_of_trees(evidence, spans)]
+    for gate, highest in gate_peaks(spans).items():
+        if highest > work.allowance(gate)[0]:
+            found.append(f"limit: {gate} held {highest}, over its {work.allowance(gate)[0]}")
+    for label, group in grouped(spans, lambda span: [span.label]).items():
+        if peak(group) > 1:
+            found.append(f"overlap: {label} ran twice at once")
+        if len({span.job for span in group}) > 1:
+            found.append(f"doubled: {label} ran as more than one job")
+    return found + [f"capacity: {limit} is still held" for limit in evidence.held]
+
+
+def _of_jobs(evidence, spans):
+    returned = {span.mark: span for span in spans if span.returned}
+    for label, job_id in evidence.jobs.items():
+        status, result = evidence.job_statuses.get(job_id, ("missing", None))
+        span = returned.get(result)
+        if status != "completed" or span is None or span.label != label:
+            yield f"lost: {label} is {status}, with no result from a run of its handler"
+        elif span.late:
+            yield f"fencing: {label} has the result of a pool that had lost it"
+
+
+def _of_effects(evidence, spans):
+    expected = {span.label for span in spans if span.returned and getattr(span, "writes", False)}
+    for label in sorted(expected | set(evidence.effects)):
+        if evidence.effects[label] != (label in expected):
+            yield f"effect: {label} was written {evidence.effects[label]} times"
+
+
+def _of_trees(evidence, spans):
+    by_tree = grouped(spans, lambda span: [span.tree] if hasattr(span, "tree") else [])
+    for tree, (run_id, kind) in evidence.trees.items():
+        own_budget, tree_budget, breach = flows.KINDS[kind]
+        # A step counts once it has started, whether or not it was paid for.
+        steps = {span.job: span for span in by_tree[tree]}.values()
+        own = sum(step.cost for step in steps if not hasattr(step, "child"))
+        total = sum(step.cost for step in steps)
+        status, error, charged = evidence.run_statuses[run_id]
+        if own > own_budget or total > tree_budget:
+            yield f"budget: {tree} started work worth {own} of {own_budget}, and its tree {total} of {tree_budget}"
+        if not all(getattr(span, "whole", True) for span in by_tree[tree]):
+            yield f"join: {tree} went on without every branch's output in order"
+        if breach is None and (status, total, charged) != ("completed", flows.TREE_COST, flows.TREE_COST):
+            yield f"lost: {tree} is {status} ({error}), did work worth {total} and was charged {charged}"
+        if breach and (status != "failed" or breach not in error):
+            yield f"budget: {tree} should have failed on {breach}, and is {status} ({error})"
+
+
+def figures(evidence):
+    spans = evidence.spans()
+    batches = Counter(span.batch for span in spans)
+    return {
+        "jobs acknowledged": len(evidence.jobs),
+        "workflows acknowledged": len(evidence.trees),
+        "attempts started": len(spans),
+        "attempts in batches": sum(size for size in batches.values() if size > 1),
+        "attempts cut short": sum(not span.ended for span in spans),
+        "attempts that ended after their pool fell silent": sum(span.late for span in spans),
+        "handlers that returned again": sum(
+            n - 1 for n in Counter(span.label for span in spans if span.returned).values()
+        ),
+        "atomic effects": sum(evidence.effects.values()),
+        "peak use": {gate: f"{n} of {work.allowance(gate)[0]}" for gate, n in gate_peaks(spans).items()},
+    }
