@@ -61,6 +61,10 @@ def for_project(moment: datetime) -> datetime:
     return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
 
 
+def is_moved() -> bool:
+    return _offset != 0
+
+
 @contextlib.contextmanager
 def moved(seconds: float) -> Iterator[None]:
     """For tests: this process sees the database's clock that far ahead."""

@@ -1,6 +1,7 @@
 import pytest
 
 from queuety.jobs import registry
+from queuety.schedules import declarations
 from tests.support.pools import Pool
 
 pytest_plugins = ["tests.support.selection"]
@@ -34,9 +35,10 @@ def start_pool(transactional_db, tmp_path):
 
 @pytest.fixture
 def own_registrations():
-    """Forgets the handlers that the test itself declares."""
-    before = dict(registry.handlers), dict(registry.clashes)
+    """Forgets the handlers and schedules that the test itself declares."""
+    tables = registry.handlers, registry.clashes, declarations.declared, declarations.clashes
+    before = [table.copy() for table in tables]
     yield
-    for table, saved in zip((registry.handlers, registry.clashes), before, strict=True):
+    for table, saved in zip(tables, before, strict=True):
         table.clear()
         table.update(saved)

@@ -35,14 +35,16 @@ def lock_ready(queue: str | None, limit: int, also: str) -> tuple[list[Candidate
     """Also returns the values of the SQL expressions `also`, if there was a row to carry them."""
     sql = db.dialect()
     source, params = ready_source(queue)
-    rows = sql.fetch(f"SELECT {COLUMNS}, {also} {source} LIMIT {limit:d}{sql.skip_locked}", params)
+    rows = sql.fetch(
+        f"SELECT {COLUMNS}, {also} {source} LIMIT %s{sql.skip_locked}", [*params, limit], often=True
+    )
     return from_rows(rows), rows[0][WIDTH:] if rows else ()
 
 
 def peek_ready(queue: str | None, limit: int) -> list[Candidate]:
     """Includes the jobs that other workers are claiming at this moment."""
     source, params = ready_source(queue)
-    return from_rows(db.dialect().fetch(f"SELECT {COLUMNS} {source} LIMIT {limit:d}", params))
+    return from_rows(db.dialect().fetch(f"SELECT {COLUMNS} {source} LIMIT {limit:d}", params, often=True))
 
 
 def lock_parked(lane: int, limit: int) -> list[Candidate]:
@@ -50,7 +52,9 @@ def lock_parked(lane: int, limit: int) -> list[Candidate]:
     return from_rows(
         sql.fetch(
             f"SELECT {COLUMNS} FROM queuety_job{sql.using('queuety_job_parked')} "
-            f"WHERE state = {states.PARKED} AND lane = {lane:d} "
-            f"ORDER BY urgency, id LIMIT {limit:d}{sql.skip_locked}"
+            f"WHERE state = {states.PARKED} AND lane = %s "
+            f"ORDER BY urgency, id LIMIT %s{sql.skip_locked}",
+            [lane, limit],
+            often=True,
         )
     )

@@ -84,8 +84,9 @@ def read_open(
     test, params = open_test(queue, refused)
     rows = sql.fetch(
         f"SELECT {COLUMNS}, {also} FROM queuety_lane{sql.using('queuety_lane_open')} "
-        f"WHERE {test} ORDER BY urgency, head_id LIMIT {limit:d}",
-        params,
+        f"WHERE {test} ORDER BY urgency, head_id LIMIT %s",
+        [*params, limit],
+        often=not refused,
     )
     return _from_rows(rows), rows[0][WIDTH:] if rows else ()
 

@@ -46,11 +46,11 @@ class Session:
         self.locks = GateLocks()
         self.deferrals: Counter[str] = Counter()
         alive = "1" if pool_id is None else f"(SELECT 1 FROM queuety_pool WHERE id = {pool_id:d})"
-        self.stamp = f"{rules.REVISION_SQL} AS revision, {alive} AS alive"
+        self.stamp = f"{rules.REVISION_SQL} AS revision, {alive} AS alive, {lanes.ANY_OPEN_SQL} AS any_open"
 
     def lock_ready(self, queue: str | None) -> tuple[list[Candidate], bool]:
         """The first ready jobs, and whether any lane may be open."""
-        ready, stamp = candidates.lock_ready(queue, self.window, f"{self.stamp}, {lanes.ANY_OPEN_SQL}")
+        ready, stamp = candidates.lock_ready(queue, self.window, self.stamp)
         self._check(stamp)
         return ready, not stamp or bool(stamp[2])
 
@@ -89,6 +89,7 @@ class Session:
             lines: dict[str | None, list[Lane]] = defaultdict(list)
             at_gates, stamp = lanes.read_at(scene.held, self.depth, self.stamp)
             self._check(stamp)
+            open_lanes = open_lanes and (not stamp or bool(stamp[2]))
             for lane in sorted(at_gates, key=lambda lane: lane.key):
                 lines[lane.gate].append(lane)
             if open_lanes:

@@ -30,6 +30,7 @@ def running(gates: Collection[str] | None = None) -> defaultdict[str, Use]:
         f"SELECT COUNT(*), SUM(cost_units), {columns} FROM queuety_job{sql.using('queuety_job_running')} "
         f"WHERE state = {states.RUNNING}{condition} GROUP BY {columns}",
         params,
+        often=True,
     )
     uses: defaultdict[str, Use] = defaultdict(Use)
     for count, cost, queue, *groups in rows:

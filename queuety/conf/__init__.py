@@ -85,6 +85,11 @@ class Settings:
     MAX_PAYLOAD_BYTES = Setting(8 * MB, whole("bytes", minimum=1))
     MIDDLEWARE = Setting[list[str]]([], parsers.dotted_paths)
 
+    def freeze(self) -> None:
+        """For a pool's processes, which read settings many times per job and never change them."""
+        for name in NAMES:
+            setattr(self, name.removeprefix(PREFIX), getattr(self, name.removeprefix(PREFIX)))
+
 
 settings = Settings()
 NAMES = [PREFIX + name for name, value in vars(Settings).items() if isinstance(value, Setting)]

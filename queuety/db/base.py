@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from queuety.db import statements
-from queuety.db.statements import Row
+from queuety.db.statements import Condition, Row
 
 
 class Dialect:
@@ -18,12 +18,13 @@ class Dialect:
     def __init__(self, connection: Any) -> None:
         self.connection = connection
 
-    def fetch(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+    def fetch(self, sql: str, params: Sequence[Any] = (), *, often: bool = False) -> list[Any]:
+        """Say `often` of a statement whose text recurs, and whose parameters are text, numbers or None."""
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params)
             return list(cursor.fetchall())
 
-    def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
+    def execute(self, sql: str, params: Sequence[Any] = (), *, often: bool = False) -> int:
         """Returns the number of rows matched."""
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params)
@@ -39,6 +40,10 @@ class Dialect:
     def among(self, ids: Iterable[int]) -> str:
         """The right-hand side of a test for one of some integers, at least one."""
         return f"IN ({statements.integers(ids)})"
+
+    def among_params(self, ids: Iterable[int]) -> tuple[str, list[Any]]:
+        """The same, for a statement that is run `often`."""
+        return self.among(ids), []
 
     def using(self, index: str) -> str:
         """Follows a table's name, for a planner that needs telling."""
@@ -56,9 +61,9 @@ class Dialect:
     def insert(self, table: str, rows: Sequence[Row], types: dict[str, str]) -> list[int]:
         """Inserts rows that have the same keys, and returns their ids in order."""
         sql, params = statements.insert_values(table, rows)
-        return sorted(row[0] for row in self.fetch(f"{sql} RETURNING id", params))
+        return sorted(row[0] for row in self.fetch(f"{sql} RETURNING id", params, often=len(rows) == 1))
 
-    def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: str) -> int:
+    def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: Condition) -> int:
         """Gives each row, found by its "id", its own values."""
         fixed, varying = statements.split(rows)
         assignments, params = statements.assignments(fixed)
@@ -68,8 +73,9 @@ class Dialect:
                 cases = " ".join(f"WHEN {row['id']:d} THEN {m}" for row, m in zip(rows, marks, strict=True))
                 assignments.append(f"{column} = CASE id {cases} END")
                 params += own
-        ids = self.among(row["id"] for row in rows)
-        return self.execute(f"UPDATE {table} SET {', '.join(assignments)} WHERE id {ids}{where}", params)
+        among, ids = self.among_params(row["id"] for row in rows)
+        sql = f"UPDATE {table} SET {', '.join(assignments)} WHERE id {among}{where.sql}"
+        return self.execute(sql, [*params, *ids, *where.params], often=len(varying) <= 1)
 
     def ensure(self, table: str, row: Row, key: str) -> None:
         """Inserts the row unless one with its primary key, `key`, exists."""

@@ -5,14 +5,14 @@ All the rows of one call have the same keys, in the same order. Call these insid
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db import connections
 from django.db.models import Model
 
 from queuety.db.current import alias, dialect
-from queuety.db.statements import Row
+from queuety.db.statements import Condition, Row
 
 ROWS_PER_STATEMENT = 1000
 # Well under MySQL's default packet size, even if every character needs four bytes.
@@ -28,10 +28,10 @@ def insert_many(model: type[Model], rows: Iterable[Row]) -> list[int]:
     return ids
 
 
-def update_many(model: type[Model], rows: Iterable[Row], where: str = "") -> int:
+def update_many(model: type[Model], rows: Iterable[Row], where: str = "", params: Sequence[Any] = ()) -> int:
     """Finds each row by its "id" and the SQL condition `where`. Returns the number matched."""
     db = dialect()
-    condition = f" AND {where}" if where else ""
+    condition = Condition(f" AND {where}" if where else "", params)
     table = model._meta.db_table
     return sum(db.update(table, chunk, _types(model, alias()), condition) for chunk in _chunks(rows))
 

@@ -7,6 +7,7 @@ from typing import Any
 from django.db import Error
 
 from queuety.db.current import connection, dialect
+from queuety.db.postgresql import PostgreSQL
 from queuety.db.transactions import after_commit
 
 CHANNEL = "queuety"
@@ -48,9 +49,8 @@ class Listener:
 
     def _listen(self, raw: Any) -> None:
         db = dialect()
-        # A pooler invents the process id, and would pass our notifications on to its other clients.
-        direct = db.fetch("SELECT pg_backend_pid()")[0][0] == raw.info.backend_pid
-        self.listening = direct and hasattr(raw, "add_notify_handler")
+        # A pooler would pass our notifications on to its other clients.
+        self.listening = isinstance(db, PostgreSQL) and db.session().keeps_state
         if self.listening:
             raw.add_notify_handler(self._note)
             db.execute(f"LISTEN {CHANNEL}")

@@ -3,12 +3,34 @@
 import contextlib
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.utils.module_loading import import_string
+
 from queuety.db import statements
 from queuety.db.base import Dialect
-from queuety.db.statements import Row
+from queuety.db.statements import Condition, Row
+
+
+# A queue's table swings between empty and huge faster than its statistics follow, and every statement of a
+# pool has an index. Plain index scans also mark dead entries as they pass, which bitmap scans do not.
+STEADY_PLANS = (
+    "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off; "
+    "SET LOCAL plan_cache_mode = force_generic_plan"
+)
+
+
+@dataclass
+class Session:
+    """What is known of one connection to the server."""
+
+    raw: Any
+    reads_committed: bool
+    # LISTEN and prepared statements work: there is no pooler between, and the driver is psycopg 3.
+    keeps_state: bool
+    prepared: Any = None
 
 
 class PostgreSQL(Dialect):
@@ -17,8 +39,8 @@ class PostgreSQL(Dialect):
     skip_locked = " FOR NO KEY UPDATE SKIP LOCKED"
     exact_collation = "C"
     lock_namespace = 0x51555459  # "QUTY"
-    _isolation_checked: Any = None
-    _reads_committed = True
+    _session: Session | None = None
+    _prepared: Any = None
 
     def now(self, plus: float) -> str:
         return f"(statement_timestamp() + interval '{plus:.6f} seconds')" if plus else "statement_timestamp()"
@@ -29,11 +51,15 @@ class PostgreSQL(Dialect):
     def among(self, ids: Iterable[int]) -> str:
         return f"= ANY('{{{statements.integers(ids)}}}'::bigint[])"
 
+    def among_params(self, ids: Iterable[int]) -> tuple[str, list[Any]]:
+        return "= ANY(%s::bigint[])", [f"{{{statements.integers(ids)}}}"]
+
     def first_of_each(self, select: str, values: Sequence[str]) -> list[Any]:
         if len(values) == 1:
-            return self.fetch(select.format(each="%s"), values)
+            return self.fetch(select.format(each="%s"), values, often=True)
         each = select.format(each="wanted.value")
-        return self.fetch(f"SELECT p.* FROM unnest(%s::text[]) wanted(value), LATERAL ({each}) p", [values])
+        sql = f"SELECT p.* FROM json_array_elements_text(%s::json) wanted(value), LATERAL ({each}) p"
+        return self.fetch(sql, [json.dumps(values)], often=True)
 
     def insert(self, table: str, rows: Sequence[Row], types: dict[str, str]) -> list[int]:
         """What all the rows share is sent once."""
@@ -48,7 +74,7 @@ class PostgreSQL(Dialect):
         )
         return sorted(row[0] for row in self.fetch(f"{sql} RETURNING id", params + lists))
 
-    def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: str) -> int:
+    def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: Condition) -> int:
         fixed, varying = statements.split(rows)
         if len(varying) <= 1:
             return super().update(table, rows, types, where)
@@ -61,36 +87,67 @@ class PostgreSQL(Dialect):
         assignments += [f"{column} = v.v_{column}::{types[column]}" for column in varying if column != "id"]
         source, lists = _columns_as_json({f"v_{column}": values for column, values in varying.items()})
         # Naming the ids again keeps the planner on the primary key, whatever it guesses about the list.
-        match = f"id = v.v_id::bigint AND id {self.among(varying['id'])}{where}"
+        match = f"id = v.v_id::bigint AND id {self.among(varying['id'])}{where.sql}"
         sql = f"UPDATE {table} SET {', '.join(assignments)} FROM {source} WHERE {match}"
-        return self.execute(sql, params + lists)
+        return self.execute(sql, [*params, *lists, *where.params])
 
     def lock_stripes(self, stripes: Sequence[int], *, wait: bool) -> Collection[int]:
         # Locks that end with the transaction are no session state, and work through PgBouncer.
         function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
-        calls = ", ".join(f"{function}({self.lock_namespace}, {stripe:d})" for stripe in stripes)
-        (taken,) = self.fetch(f"SELECT {calls}")
-        return [stripe for stripe, got in zip(stripes, taken, strict=True) if got is not False]
+        sql = f"SELECT stripe, {function}({self.lock_namespace}, stripe) FROM unnest(%s::int[]) stripe"
+        rows = self.fetch(sql, [f"{{{statements.integers(stripes)}}}"], often=True)
+        return [stripe for stripe, got in rows if got is not False]
+
+    def session(self) -> Session:
+        self.connection.ensure_connection()
+        raw = self.connection.connection
+        if self._session is None or self._session.raw is not raw:
+            with self.connection.wrap_database_errors, raw.cursor() as cursor:
+                cursor.execute("SELECT current_setting('default_transaction_isolation'), pg_backend_pid()")
+                isolation, pid = cursor.fetchone()
+            chosen = "isolation_level" in self.connection.settings_dict["OPTIONS"]
+            # A pooler invents the process id that it gives to its clients.
+            keeps_state = pid == raw.info.backend_pid and hasattr(raw, "pgconn")
+            self._session = Session(raw, isolation == "read committed" and not chosen, keeps_state)
+        return self._session
 
     @contextlib.contextmanager
     def beginning(self) -> Iterator[None]:
-        self.connection.ensure_connection()
-        if self._isolation_checked is not self.connection.connection:
-            with self.connection.wrap_database_errors, self.connection.connection.cursor() as cursor:
-                cursor.execute("SHOW default_transaction_isolation")
-                default = cursor.fetchone()[0]
-            chosen = "isolation_level" in self.connection.settings_dict["OPTIONS"]
-            self._reads_committed = default == "read committed" and not chosen
-            self._isolation_checked = self.connection.connection
+        self.session()
         yield
 
     def begun(self, *, outermost: bool) -> None:
         # What is read after taking a lock must include what the last holder committed.
-        if outermost and not self._reads_committed:
+        if outermost and not self.session().reads_committed:
             self.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
 
     def limit_silence(self, seconds: float) -> None:
-        self.execute(f"SET LOCAL idle_in_transaction_session_timeout = {int(seconds * 1000)}")
+        self.execute(f"SET LOCAL idle_in_transaction_session_timeout = {int(seconds * 1000)}; {STEADY_PLANS}")
+        session = self.session()
+        if session.prepared is None and session.keeps_state:
+            session.prepared = import_string("queuety.db.prepared.Prepared")(session.raw)
+        # A project that wraps Django's cursor sees every statement.
+        self._prepared = None if self.connection.execute_wrappers else session.prepared
+
+    def allow_silence(self) -> None:
+        self._prepared = None
+
+    def fetch(self, sql: str, params: Sequence[Any] = (), *, often: bool = False) -> list[Any]:
+        with self.connection.wrap_database_errors:
+            if often and self._is_prepared(sql):
+                return self._prepared.fetch(sql, params)  # type: ignore[no-any-return]
+        return super().fetch(sql, params)
+
+    def execute(self, sql: str, params: Sequence[Any] = (), *, often: bool = False) -> int:
+        with self.connection.wrap_database_errors:
+            if often and self._is_prepared(sql):
+                return self._prepared.execute(sql, params)  # type: ignore[no-any-return]
+        return super().execute(sql, params)
+
+    def _is_prepared(self, sql: str) -> bool:
+        raw = self.connection.connection
+        usable = self._prepared and raw is not None and raw.pgconn is self._prepared.pgconn
+        return bool(usable and self.in_transaction() and self._prepared.has(sql))
 
     def is_conflict(self, error: BaseException) -> bool:
         cause = error.__cause__
@@ -98,7 +155,7 @@ class PostgreSQL(Dialect):
 
     def in_transaction(self) -> bool:
         raw = self.connection.connection
-        return not raw.closed and getattr(raw, "pgconn", raw.info).transaction_status != 0
+        return not raw.closed and (getattr(raw, "pgconn", None) or raw.info).transaction_status != 0
 
 
 def _columns_as_json(columns: dict[str, list[Any]]) -> tuple[str, list[Any]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from queuety.db import statements
 from queuety.db.base import Dialect
-from queuety.db.statements import Row, Sql
+from queuety.db.statements import Condition, Row, Sql
 
 
 class SQLite(Dialect):
@@ -36,14 +36,14 @@ class SQLite(Dialect):
         last = self.fetch("SELECT last_insert_rowid()")[0][0]
         return list(range(last - len(rows) + 1, last + 1))
 
-    def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: str) -> int:
+    def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: Condition) -> int:
         def statement(row: Row) -> str:
-            return f"UPDATE {table} SET {', '.join(statements.assignments(row)[0])} WHERE id = %s{where}"
+            return f"UPDATE {table} SET {', '.join(statements.assignments(row)[0])} WHERE id = %s{where.sql}"
 
         matched = 0
         for sql, params in _alike(rows, statement):
             with self.connection.cursor() as cursor:
-                cursor.executemany(sql, params)
+                cursor.executemany(sql, [[*own, *where.params] for own in params])
                 matched += cursor.rowcount
         return matched
 

@@ -1,13 +1,20 @@
 """Pieces of SQL built from rows. Column names come from Queuety's code; values are always parameters."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 Row = dict[str, Any]
 
 
 class Sql(str):
     """An SQL expression given in place of a column's value."""
+
+
+class Condition(NamedTuple):
+    """Added to a WHERE clause."""
+
+    sql: str
+    params: Sequence[Any]
 
 
 def integers(ids: Iterable[int]) -> str:

@@ -30,6 +30,11 @@ def mark_pool_process() -> None:
     """From now on, the server ends any transaction of ours that this process leaves silent."""
     global _in_pool
     _in_pool = True
+    settings.freeze()
+
+
+def in_pool() -> bool:
+    return _in_pool
 
 
 def in_transaction() -> bool:

@@ -53,17 +53,20 @@ def _complete_unread(outcomes: list[Outcome]) -> Landed:
         by_token[outcome.token].append(outcome)
     sql = db.dialect()
     for token, group in by_token.items():
-        fence = f"token = {token:d} AND (flags & {NEEDS_A_LOOK}) = 0"
+        fence = f"token = %s AND (flags & {NEEDS_A_LOOK}) = 0"
         change = {"state": states.COMPLETED, "finished_at": clock.sql(), "token": None, "error": None}
         matched = 0
         if ids := [outcome.job.id for outcome in group if outcome.text is None]:
+            among, params = sql.among_params(ids)
             matched += sql.execute(
                 f"UPDATE queuety_job SET state = {states.COMPLETED}, finished_at = {change['finished_at']}, "
-                f"token = NULL, error = NULL WHERE id {sql.among(ids)} AND {fence}"
+                f"token = NULL, error = NULL WHERE id {among} AND {fence}",
+                [*params, token],
+                often=True,
             )
         if len(ids) < len(group):
             rows = ({"id": o.job.id, "result": o.text, **change} for o in group if o.text is not None)
-            matched += db.update_many(tables.Job, rows, fence)
+            matched += db.update_many(tables.Job, rows, fence, [token])
         if matched != len(group):
             raise Surprise
     return [(outcome, PLAIN_COMPLETION) for outcome in outcomes]

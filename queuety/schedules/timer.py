@@ -9,7 +9,6 @@ from django.db.models import F
 
 from queuety import clock, db, tables
 from queuety.conf import settings
-from queuety.db import transactions
 from queuety.jobs import duties
 from queuety.schedules import store, ticks
 from queuety.schedules.declarations import Declaration, declared
@@ -35,7 +34,7 @@ class ScheduleTimer:
     @property
     def in_pool(self) -> bool:
         """Anywhere else this is a test, whose rows may vanish and whose time must not pass by itself."""
-        return transactions._in_pool if self._in_pool is None else self._in_pool
+        return db.in_pool() if self._in_pool is None else self._in_pool
 
     def due_in(self) -> float | None:
         if not self.in_pool or time.monotonic() >= self.read_again_at:
@@ -86,7 +85,7 @@ class ScheduleTimer:
         standing = ticks.reconciled(reading.standing, declaration.timing, now, _patience())
         if standing.paused or standing.timing != declaration.timing:
             return standing, False
-        due = standing.next_at <= now and (self.in_pool or clock._offset > 0)
+        due = standing.next_at <= now and (self.in_pool or clock.is_moved())
         return ticks.ticked(standing, declaration.overlap, now, due=due, busy=reading.busy)
 
     def _serve(self, declaration: Declaration) -> bool:
