@@ -31,7 +31,8 @@ def one(blueprint: Blueprint, row: db.Row, unique_key: str | None = None) -> int
 
     def create_unless_waiting() -> int:
         if unique_key is None:
-            return db.patient(create)()
+            # SQLite must take its write lock before the dependency is read.
+            return (db.transactional if "after" in blueprint.options else db.patient)(create)()
         return keys.unless_waiting(tables.UniqueKey, unique_key, blueprint.name, create, _waits)
 
     if key := blueprint.options.get("idempotency_key"):
@@ -64,9 +65,10 @@ def many(blueprint: Blueprint, drafts: Iterable[tuple[db.Row, str | None]]) -> l
 
 def _waits(job_id: int) -> bool:
     # The lock keeps the job from starting before the caller's data, which it must see, is committed.
+    # A job that has started is not locked: its worker would have to wait for the caller.
     sql = db.dialect()
-    rows = sql.fetch(f"SELECT state, attempts FROM queuety_job WHERE id = %s{sql.lock_rows}", [job_id])
-    return any(state in states.PENDING and attempts == 0 for state, attempts in rows)
+    select = "SELECT 1 FROM queuety_job WHERE id = %s AND started_at IS NULL AND finished_at IS NULL"
+    return bool(sql.fetch(select, [job_id]) and sql.fetch(select + sql.lock_rows, [job_id]))
 
 
 def _check_dependency(blueprint: Blueprint) -> None:
