@@ -42,9 +42,11 @@ from queuety.workflows.control import (
     rewind_workflow,
     set_workflow_budget,
 )
+from queuety.workflows.export import export_workflow
 from queuety.workflows.history import WorkflowEvent, workflow_state_at, workflow_timeline
 from queuety.workflows.messages import approve_workflow, reject_workflow, signal, submit_workflow_input
 from queuety.workflows.references import END
+from queuety.workflows.replay import fork_workflow, replay_workflow
 from queuety.workflows.status import WorkflowStatus, workflow_status
 
 __all__ = [
@@ -82,6 +84,8 @@ __all__ = [
     "current",
     "dispatch",
     "dispatch_on",
+    "export_workflow",
+    "fork_workflow",
     "handler",
     "handler_profile",
     "job_status",
@@ -90,6 +94,7 @@ __all__ = [
     "pause_schedule",
     "pause_workflow",
     "reject_workflow",
+    "replay_workflow",
     "resume_queue",
     "resume_schedule",
     "resume_workflow",

@@ -74,9 +74,9 @@ def _scenes(run_ids: set[int]) -> dict[int, Scene]:
     for run_id, text, visit, digest, status, position, progress in rows:
         stamp = stamps[run_id]
         text = text or texts.get((run_id, visit, bool(progress)))
-        if text is None and stamp not in known:
+        state = known.get(stamp) or (text and SharedState(text, is_shared=stamp is not None))
+        if not state:
             return _scenes(run_ids)
-        state = known.get(stamp) or SharedState(text, is_shared=stamp is not None)
         if stamp is not None:
             recent[stamp] = state
         step = definition.stored(digest, run_id).steps[position] if progress and status not in ENDED else None

@@ -51,7 +51,7 @@ def _store(attempt: Attempt, chunk: Any) -> None:
     except InvalidPayload as error:
         raise Fail(f"InvalidPayload: {error}") from error
     texts = _so_far(attempt)
-    row = {"workflow_id": attempt.workflow_id, "slot": attempt.job.owner_slot, "position": len(texts)}
+    row = _place(attempt) | {"position": len(texts)}
 
     def insert() -> None:
         if not tables.WorkflowChunk.objects.filter(**row).exists():
@@ -63,11 +63,13 @@ def _store(attempt: Attempt, chunk: Any) -> None:
         raise Fail("The job was cancelled.")
 
 
+def _place(attempt: Attempt) -> db.Row:
+    return {"workflow_id": attempt.workflow_id, "slot": attempt.job.owner_slot}
+
+
 def _so_far(attempt: Attempt) -> list[str]:
     if attempt not in _texts:
-        stored = tables.WorkflowChunk.objects.filter(
-            workflow_id=attempt.workflow_id, slot=attempt.job.owner_slot
-        )
+        stored = tables.WorkflowChunk.objects.filter(**_place(attempt))
         ordered = stored.order_by("position").values_list("content", flat=True)
         _texts[attempt] = db.persist(db.patient(lambda: list(ordered.all())))
     return _texts[attempt]

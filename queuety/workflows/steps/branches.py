@@ -15,6 +15,7 @@ from queuety.jobs.blueprint import Blueprint
 from queuety.jobs.owners import Ending
 from queuety.text import brief
 from queuety.workflows import costs, slots
+from queuety.workflows.references import Data
 from queuety.workflows.run import Run
 from queuety.workflows.shared_state import SharedState
 from queuety.workflows.steps.base import SOLO_STATE, Done, Step, StepFailed
@@ -141,7 +142,7 @@ class Branches(Step):
 
     def steering(self, run: Run, outputs: list[Any]) -> Done:
         """Merges outputs in order. A retry runs the branch that gave a bad one again."""
-        changes = {}
+        changes: Data = {}
         for index, output in enumerate(outputs, run.progress["base"]):
             if problem := self._problem(output):
                 run.progress["rejected"] = [index]

@@ -88,7 +88,7 @@ class ForEach(Branches):
         """The successes that end a race, or None if this is not one."""
         if run.progress["base"] == REDUCER:
             return None
-        return 1 if self.spec["mode"] == "first_success" else self.spec["quorum"]  # type: ignore[no-any-return]
+        return 1 if self.spec["mode"] == "first_success" else self.spec["quorum"]
 
     def is_decided(self, run: Run) -> bool:
         total, won, lost = (run.progress[key] for key in ("total", "won", "lost"))

@@ -36,8 +36,8 @@ class Repeat(Step):
         }
 
     def check(self) -> None:
-        if self.definition.position_of(self.spec["target"], "target") >= self.definition.positions[self.name]:
-            raise InvalidOptions(f"A repeat jumps back, and {self.spec['target']!r} does not come before it.")
+        if (self.spec["condition"] is not None) != self.has_jobs:
+            raise InvalidOptions(f"A step of kind {self.kind} does not fit its condition.")
 
     @functools.cached_property
     def expected(self) -> Any:

@@ -72,7 +72,7 @@ class WaitForWorkflows(Step):
             raise StepFailed(f"There is no workflow with the id {min(missing)}.")
         won = [target for target in targets if target.status == "completed"]
         lost = [target for target in targets if target.status in ("failed", "cancelled")]
-        needed = {"all": len(ids), "any": 1}.get(self.spec["mode"], self.spec["quorum"])
+        needed = len(ids) if self.spec["mode"] == "all" else self.spec["quorum"] or 1
         if len(won) >= needed:
             return Done(self._result(run, won))
         if len(ids) - len(lost) < needed:

@@ -1,0 +1,81 @@
+"""A run as one JSON-ready dict. The format is a promise: change it only together with FORMAT."""
+
+import copy
+import json
+from datetime import datetime
+from typing import Any
+
+from queuety import clock, db, tables
+from queuety.workflows.control import editing
+from queuety.workflows.references import Data
+from queuety.workflows.run import Run
+
+FORMAT = 1
+
+
+@db.transactional
+def export_workflow(workflow_id: int) -> dict[str, Any]:
+    """Everything that `replay_workflow` needs. Values that JSON lacks are tagged, as they are in storage."""
+    with editing(workflow_id) as run:
+        return exported(run)
+
+
+def exported(run: Run) -> Data:
+    run.session.write_pending()
+    budget = run.budget.report()
+    if run.tree_cost_units is not None:
+        budget["tree_cost_units"] = run.tree_cost_units
+    return {
+        "format_version": FORMAT,
+        "id": run.id,
+        "name": run.definition.name,
+        "status": run.status,
+        "current_step": run.step_name,
+        "error": run.error,
+        "compensated": run.undoing is not None,
+        "definition": copy.deepcopy(run.definition.data),
+        "definition_version": run.definition.version,
+        "definition_hash": run.definition.hash,
+        "state": json.loads(run.state_text),
+        "budget": budget,
+        "notes": {topic: copy.deepcopy(run.notes(topic)) for topic in ("loops", "groups", "ages", "fork")},
+        "timeline": [
+            {
+                "event": row.event,
+                "step": row.step,
+                "visit": row.visit,
+                "job_id": row.job_id,
+                "cost_units": row.cost_units,
+                "detail": row.detail,
+                "error": row.error,
+                "created_at": _time(row.created_at),
+                "state": row.state and json.loads(row.state),
+            }
+            for row in _parts(tables.WorkflowEvent, run)
+        ],
+        "signals": [
+            {
+                "name": row.name,
+                "data": json.loads(row.data),
+                "used": row.used,
+                "created_at": _time(row.created_at),
+            }
+            for row in _parts(tables.WorkflowSignal, run)
+        ],
+        "artifacts": [
+            {
+                "key": row.key,
+                **({"base64": row.content} if row.is_bytes else {"content": json.loads(row.content)}),
+                "created_at": _time(row.created_at),
+            }
+            for row in _parts(tables.WorkflowArtifact, run)
+        ],
+    }
+
+
+def _parts(model: Any, run: Run) -> Any:
+    return model.objects.filter(workflow_id=run.id).order_by("id")
+
+
+def _time(moment: datetime) -> str:
+    return clock.aware(moment).isoformat()

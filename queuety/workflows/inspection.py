@@ -1,0 +1,93 @@
+"""A run as data for pages and commands. Each function takes a `Workflow` row, which may be `.light()`, and
+makes a fixed number of indexed queries.
+
+See also `status.budget_of(row)` and `history.timeline(row.id, last=n)`. A run's children are
+`Workflow.objects.filter(parent_id=row.id)`, and its jobs are `jobs(row)`.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from django.db.models import Count, Sum
+
+from queuety import clock, codec, states, tables
+from queuety.workflows import definition, slots, snapshots
+from queuety.workflows.references import Data, is_reference
+from queuety.workflows.steps.branches import owned
+
+if TYPE_CHECKING:
+    from queuety.models import Workflow
+
+
+@dataclass(frozen=True)
+class StepView:
+    name: str
+    kind: str
+    # The builder's arguments that are set, with handlers and child workflows by name.
+    arguments: Data
+    is_current: bool
+    completions: int
+    cost_units: int
+
+
+def steps(row: "Workflow") -> list[StepView]:
+    events = snapshots.events(row.id).order_by().values_list("step", "event")
+    completions: dict[str, int] = {}
+    costs: dict[str, int] = {}
+    for step, event, count, cost in events.annotate(Count("id"), Sum("cost_units")):
+        completions[step] = completions.get(step, 0) + count * (event == "step_completed")
+        costs[step] = costs.get(step, 0) + int(cost)
+    return [
+        StepView(
+            name=step.name,
+            kind=step.kind,
+            arguments={
+                key: _by_name(value)
+                for key, value in step.spec.items()
+                if key not in ("name", "kind") and value not in (None, {})
+            },
+            is_current=step.name == row.step,
+            completions=completions.get(step.name, 0),
+            cost_units=costs.get(step.name, 0),
+        )
+        for step in definition.stored(row.definition_digest, row.id).steps
+    ]
+
+
+def branch_counts(row: "Workflow") -> dict[str, int]:
+    """The jobs of the step that the run entered last, counted by status."""
+    first = slots.of(row.visit, 0)
+    counts = dict.fromkeys(states.BY_STATUS, 0)
+    for state, count in (
+        owned(row.id, range(first, first + slots.REDUCER)).values_list("state").annotate(Count("id"))
+    ):
+        counts[states.STATUS[state]] += count
+    return counts
+
+
+def jobs(row: "Workflow") -> Any:
+    """A queryset, last step first, in an order that the index serves."""
+    return tables.Job.objects.filter(owner_id=row.id, owner_kind=states.WORKFLOW).order_by("-owner_slot")
+
+
+def artifacts(row: "Workflow") -> Any:
+    """A queryset of `key`, `size`, `is_bytes`, `job_id` and `created_at`, without the content."""
+    return tables.WorkflowArtifact.objects.filter(workflow_id=row.id).defer("content").order_by("key")
+
+
+def initial_state(row: "Workflow") -> Data:
+    return codec.decode(snapshots.text_at(row.id, 1) if row.visit else row.state)  # type: ignore[no-any-return]
+
+
+def moment(seconds: float | None) -> datetime | None:
+    """A row's `due_at` or `deadline_at` as a datetime."""
+    return None if seconds is None else clock.for_project(datetime.fromtimestamp(seconds, UTC))
+
+
+def _by_name(value: Any) -> Any:
+    if is_reference(value) or (isinstance(value, dict) and "steps" in value):
+        return value["name"]
+    if isinstance(value, dict):
+        return {key: _by_name(item) for key, item in value.items()}
+    return [_by_name(item) for item in value] if isinstance(value, list) else value
