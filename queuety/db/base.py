@@ -60,6 +60,9 @@ class Dialect:
 
     def insert(self, table: str, rows: Sequence[Row], types: dict[str, str]) -> list[int]:
         """Inserts rows that have the same keys, and returns their ids in order."""
+        if len(rows) == 1:
+            # Leaving a column out is cheaper than sending NULL, and no nullable column has a default.
+            rows = [{column: value for column, value in rows[0].items() if value is not None}]
         sql, params = statements.insert_values(table, rows)
         return sorted(row[0] for row in self.fetch(f"{sql} RETURNING id", params, often=len(rows) == 1))
 

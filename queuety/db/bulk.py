@@ -5,13 +5,14 @@ All the rows of one call have the same keys, in the same order. Call these insid
 """
 
 import functools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.db import connections
 from django.db.models import Model
 
-from queuety.db.current import alias, dialect
+from queuety.db.current import dialect
 from queuety.db.statements import Condition, Row
 
 ROWS_PER_STATEMENT = 1000
@@ -24,7 +25,7 @@ def insert_many(model: type[Model], rows: Iterable[Row]) -> list[int]:
     db = dialect()
     ids = []
     for chunk in _chunks(rows):
-        ids += db.insert(model._meta.db_table, chunk, _types(model, alias()))
+        ids += db.insert(model._meta.db_table, chunk, _types(model, db.connection.alias))
     return ids
 
 
@@ -33,14 +34,14 @@ def update_many(model: type[Model], rows: Iterable[Row], where: str = "", params
     db = dialect()
     condition = Condition(f" AND {where}" if where else "", params)
     table = model._meta.db_table
-    return sum(db.update(table, chunk, _types(model, alias()), condition) for chunk in _chunks(rows))
+    return sum(db.update(table, chunk, _types(model, db.connection.alias), condition) for chunk in _chunks(rows))
 
 
 def _chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
     chunk: list[Row] = []
     characters = 0
     for row in rows:
-        length = sum([len(value) for value in row.values() if type(value) is str])
+        length = sum(map(operator.length_hint, row.values()))
         if chunk and (len(chunk) >= ROWS_PER_STATEMENT or characters + length > CHARACTERS_PER_STATEMENT):
             yield chunk
             chunk, characters = [], 0

@@ -11,10 +11,11 @@ from queuety.db.postgresql import PostgreSQL
 from queuety.db.transactions import after_commit
 
 CHANNEL = "queuety"
-# A woken worker polls again after this long, so it finds the work of the notifications left unsent.
+# Work that follows other work this closely is rarely announced: a worker polls again after this long.
 THINNING = 0.01
+LONGEST_SILENCE = 0.1
 
-_last_sent = 0.0
+_last_wanted = _last_sent = 0.0
 
 
 def wake_workers() -> None:
@@ -24,9 +25,12 @@ def wake_workers() -> None:
 
 
 def _notify() -> None:
-    global _last_sent
-    if time.monotonic() - _last_sent >= THINNING:
-        _last_sent = time.monotonic()
+    global _last_wanted, _last_sent
+    now = time.monotonic()
+    is_due = now - _last_wanted >= THINNING or now - _last_sent >= LONGEST_SILENCE
+    _last_wanted = now
+    if is_due:
+        _last_sent = now
         dialect().execute(f"NOTIFY {CHANNEL}")
 
 

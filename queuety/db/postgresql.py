@@ -122,12 +122,17 @@ class PostgreSQL(Dialect):
             self.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
 
     def limit_silence(self, seconds: float) -> None:
-        self.execute(f"SET LOCAL idle_in_transaction_session_timeout = {int(seconds * 1000)}; {STEADY_PLANS}")
         session = self.session()
         if session.prepared is None and session.keeps_state:
             session.prepared = import_string("queuety.db.prepared.Prepared")(session.raw)
         # A project that wraps Django's cursor sees every statement.
         self._prepared = None if self.connection.execute_wrappers else session.prepared
+        script = f"SET LOCAL idle_in_transaction_session_timeout = {int(seconds * 1000)}; {STEADY_PLANS}"
+        if self._prepared is None:
+            self.execute(script)
+        else:
+            with self.connection.wrap_database_errors:
+                self._prepared.run_script(script)
 
     def allow_silence(self) -> None:
         self._prepared = None

@@ -44,6 +44,11 @@ class Prepared:
         self.names[sql] = name
         return True
 
+    def run_script(self, script: str) -> None:
+        """Several statements in one round trip. The driver sends no BEGIN once the server reports one."""
+        begin = "BEGIN; " if self.pgconn.transaction_status == pq.TransactionStatus.IDLE else ""
+        self._checked(self.pgconn.exec_((begin + script).encode()))
+
     def fetch(self, sql: str, params: Sequence[Any]) -> list[Any]:
         result = self._run(sql, params)
         if not result.ntuples:

@@ -1,5 +1,6 @@
 """Pieces of SQL built from rows. Column names come from Queuety's code; values are always parameters."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ def split(rows: Sequence[Row]) -> tuple[Row, dict[str, list[Any]]]:
     fixed = {}
     varying = {}
     for column, first in rows[0].items():
-        values = [row[column] for row in rows]
+        values = list(map(operator.itemgetter(column), rows))
         if values.count(first) == len(values):
             fixed[column] = first
         else:
