@@ -21,14 +21,19 @@ def from_rows(rows: Iterable[Sequence[Any]]) -> list[Candidate]:
 def ready_source(queue: str | None) -> tuple[str, list[str]]:
     """FROM, WHERE and ORDER BY for the ready jobs of one queue or of all, first to start first."""
     sql = db.dialect()
-    if queue is None:
-        index, test, params = "queuety_job_ready", "urgency >= -100", []
-    else:
-        index, test, params = "queuety_job_ready_queue", "cost_units >= 0 AND queue = %s", [queue]
-    return (
-        f"FROM queuety_job{sql.using(index)} WHERE state = {states.READY} AND {test} ORDER BY urgency, id",
-        params,
+    index, always = (
+        ("queuety_job_ready", "urgency >= -100")
+        if queue is None
+        else ("queuety_job_ready_queue", "cost_units >= 0")
     )
+    tests = [f"state = {states.READY}"]
+    # It selects the partial index. On MySQL it would make a range scan, which locks the row past its end.
+    if sql.connection.features.supports_partial_indexes:
+        tests.append(always)
+    if queue is not None:
+        tests.append("queue = %s")
+    source = f"FROM queuety_job{sql.using(index)} WHERE {' AND '.join(tests)} ORDER BY urgency, id"
+    return source, [] if queue is None else [queue]
 
 
 def lock_ready(queue: str | None, limit: int, also: str) -> tuple[list[Candidate], Sequence[Any]]:

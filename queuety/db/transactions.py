@@ -116,6 +116,8 @@ def transactional(function: Callable[P, T]) -> Callable[P, T]:
 def after_commit(function: Callable[[], object]) -> None:
     """Runs it once the transaction has committed. An error there is logged, and is not the caller's."""
 
+    # Once only: in a TestCase, both Django's helper and drain() may come to it.
+    @functools.cache
     def run() -> None:
         try:
             function()

@@ -73,6 +73,7 @@ class Table(models.Model):
 
     class Meta:
         abstract = True
+        base_manager_name = "objects"
 
     def save(self, **kwargs: Any) -> None:
         super().save(**{**kwargs, "using": kwargs.get("using") or db.alias()})
