@@ -19,7 +19,7 @@ from queuety.exceptions import (
 )
 from queuety.jobs.context import Context, current
 from queuety.jobs.control import cancel_job, retry_job
-from queuety.jobs.decorator import dispatch, handler
+from queuety.jobs.decorator import Dispatchable, dispatch, handler
 from queuety.jobs.handlers import Handler
 from queuety.jobs.options import Priority
 from queuety.jobs.status import JobStatus, Progress, job_status, stats
@@ -56,6 +56,7 @@ __all__ = [
     "BudgetExceeded",
     "Capacity",
     "Context",
+    "Dispatchable",
     "Fail",
     "Handler",
     "HandlerProfile",

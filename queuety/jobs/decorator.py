@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from queuety import codec
 from queuety.exceptions import InvalidOptions
@@ -29,6 +29,21 @@ class HandlerClass(Protocol[P, R_co]):
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> int: ...
     async def adispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> int: ...
     def dispatch_many(self, arguments: Iterable[Mapping[str, Any]]) -> list[int]: ...
+
+
+class Dispatchable:
+    """An optional base for a handler class. mypy ignores what a class decorator adds, and reads it here."""
+
+    if TYPE_CHECKING:
+
+        @classmethod
+        def using(cls: type[Handles[P, R]], **overrides: Unpack[DispatchOptions]) -> Handler[P, R]: ...
+        @classmethod
+        def dispatch(cls: type[Handles[P, R]], /, *args: P.args, **kwargs: P.kwargs) -> int: ...
+        @classmethod
+        async def adispatch(cls: type[Handles[P, R]], /, *args: P.args, **kwargs: P.kwargs) -> int: ...
+        @classmethod
+        def dispatch_many(cls, arguments: Iterable[Mapping[str, Any]]) -> list[int]: ...
 
 
 class Decorator(Protocol):

@@ -31,7 +31,7 @@ class Handler(Generic[P, R]):
         self.target = target
         self.name = name
         self.path = path
-        code = target.handle if inspect.isclass(target) else target
+        code = target.handle if inspect.isclass(target) else target  # type: ignore[attr-defined]
         self.is_async = inspect.iscoroutinefunction(code)
         self.streams = inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code)
         self.signature = _signature(target)
@@ -109,7 +109,7 @@ class Handler(Generic[P, R]):
         """A call's arguments under their parameters' names, defaults included."""
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        named = {}
+        named: dict[str, Any] = {}
         for name, value in bound.arguments.items():
             rest = self.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             named.update(value if rest else {name: value})
@@ -157,7 +157,7 @@ async def _awaited(coroutine: Any) -> Any:
 def _signature(target: Any) -> inspect.Signature:
     if not inspect.isclass(target):
         return inspect.signature(target)
-    signature = inspect.signature(target.handle)
+    signature = inspect.signature(target.handle)  # type: ignore[attr-defined]
     if isinstance(inspect.getattr_static(target, "handle"), staticmethod | classmethod):
         return signature
     return signature.replace(parameters=list(signature.parameters.values())[1:])

@@ -2,6 +2,7 @@
 
 import inspect
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from queuety import codec, tables
 from queuety.jobs import options, registry
 from queuety.jobs.handlers import Handler
 from queuety.text import brief, suggestion
+from queuety.workflows import snapshots
+from queuety.workflows.drafts import Draft
 
 # Keeps this module's frames out of unittest's and pytest's reports.
 __unittest = __tracebackhide__ = True
@@ -22,7 +25,7 @@ class Dispatches:
     # The arguments of each, in order.
     calls: list[dict[str, Any]]
     # The names of everything of the same kind that was dispatched.
-    names: Any
+    names: Iterable[str]
 
 
 def assert_dispatched(target: Any, /, times: int | None = None, **arguments: Any) -> None:
@@ -37,7 +40,10 @@ def assert_not_dispatched(target: Any, /, **arguments: Any) -> None:
 
 
 def _check(target: Any, times: int | None, arguments: dict[str, Any]) -> None:
-    found = _jobs(registry.handler_of(target, "What was dispatched"), arguments)
+    if isinstance(target, Draft):
+        found = _runs(target.name)
+    else:
+        found = _jobs(registry.handler_of(target, "What was dispatched, unless it is a workflow,"), arguments)
     # As they would have been stored, so that a tuple matches its list and a choice its value.
     wanted = codec.from_json(codec.to_json(arguments, "arguments"))
     count = sum(wanted.items() <= call.items() for call in found.calls)
@@ -46,6 +52,13 @@ def _check(target: Any, times: int | None, arguments: dict[str, Any]) -> None:
     expected = {None: "a dispatch", 0: "no dispatch", 1: "1 dispatch"}.get(times, f"{times} dispatches")
     condition = f" with {_spelt(wanted)}" if wanted else ""
     raise AssertionError(f"Expected {expected} of {found.name}{condition}, found {count}.\n{_seen(found)}")
+
+
+def _runs(name: str) -> Dispatches:
+    """A run's arguments are the state that it started with."""
+    runs = tables.Workflow.objects.order_by("id")
+    states = [snapshots.text_at(run.id, 1) if run.visit else run.state for run in runs.filter(name=name)]
+    return Dispatches(name, list(map(codec.decode, states)), runs.values_list("name", flat=True))
 
 
 def _jobs(handler: Handler[..., Any], arguments: dict[str, Any]) -> Dispatches:
@@ -80,6 +93,6 @@ def _seen(found: Dispatches) -> str:
         heading = "Dispatched instead:"
         lines = [f"{name} ({count})" for name, count in Counter(found.names).items()]
     if not lines:
-        return "Nothing was dispatched. In a TestCase, on_commit callbacks need captureOnCommitCallbacks."
+        return "Nothing of its kind was dispatched. In a TestCase, on_commit needs captureOnCommitCallbacks."
     rest = [f"and {len(lines) - MOST_SHOWN} more"] if len(lines) > MOST_SHOWN else []
     return "\n  ".join([heading, *lines[:MOST_SHOWN], *rest])

@@ -1,6 +1,8 @@
 import dataclasses
 import importlib
+import re
 import sys
+import types
 from datetime import timedelta
 
 import django
@@ -15,6 +17,7 @@ from queuety.backend import QueuetyBackend, framework, hinting, hints
 from queuety.jobs import registry
 from queuety.testing import assert_dispatched, assert_not_dispatched, drain
 from tests.integration.tasks_settings import TASKS
+from tests.support.pools import ROOT
 from tests.support.waiting import until
 from tests.testapp.jobs import echo as plain_handler
 from tests.testapp.models import Effect
@@ -98,10 +101,13 @@ def test_using_takes_hints_for_one_call(settings):
     assert queuety.job_status(heavy.id).waiting_reason == "over_budget"
 
 
-@pytest.mark.skipif(django.VERSION[:2] == (6, 0), reason="Its @task takes no further arguments.")
 @pytest.mark.usefixtures("own_registrations")
-def test_the_task_decorator_takes_hints():
-    assert queuety.job_status(tasks.task(cost_units=7)(unmarked).enqueue().id).cost_units == 7
+def test_the_task_decorator_takes_hints_where_django_passes_them_on():
+    if django.VERSION[:2] == (6, 0):
+        with pytest.raises(TypeError, match="cost_units"):
+            tasks.task(cost_units=7)
+    else:
+        assert queuety.job_status(tasks.task(cost_units=7)(unmarked).enqueue().id).cost_units == 7
 
 
 def unmarked():
@@ -204,6 +210,19 @@ def test_a_task_of_another_backend_is_found_by_its_path(settings, monkeypatch):
     result = unmarked.using(backend="default").enqueue()
     del registry.handlers[unmarked.module_path]  # as in a worker that has enqueued nothing
     assert finished(result).return_value == "ran"
+
+
+@pytest.mark.usefixtures("own_registrations")
+def test_the_manuals_examples_run_under_its_settings(settings, monkeypatch):
+    page = (ROOT / "docs/django-tasks.md").read_text()
+    configuration, *examples = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    module = types.ModuleType("manual")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    module.INSTALLED_APPS = []
+    exec(configuration, vars(module))
+    settings.TASKS = module.TASKS
+    exec("\n".join(examples), vars(module))
+    assert queuety.stats()["completed"] == 1
 
 
 @pytest.mark.django_db(transaction=True)

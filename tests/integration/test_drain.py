@@ -195,3 +195,13 @@ class InATestCase(TestCase):
             drain()
         assert drain() == 0
         assert labels() == ["ours", "followed"]
+
+
+def test_a_workflows_delays_and_timeouts_add_up_over_drains():
+    flow = queuety.workflow("slow").delay(hours=2).wait_for_approval(timeout=3 * 3600)
+    run = flow.dispatch()
+    seen = []
+    for _ in range(5):
+        drain(advance=timedelta(hours=1))
+        seen.append(queuety.workflow_status(run).status)
+    assert seen == ["running", *["waiting_for_signal"] * 3, "failed"]
