@@ -36,12 +36,14 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
                 ("job_id", models.BigIntegerField(db_index=True)),
                 ("attempt", models.IntegerField()),
-                ("error", models.TextField()),
+                ("error", queuety.models.base.TextField()),
                 (
                     "exception",
-                    models.TextField(help_text="The exception's dotted path; empty for a crash or timeout."),
+                    queuety.models.base.TextField(
+                        help_text="The exception's dotted path; empty for a crash or timeout."
+                    ),
                 ),
-                ("traceback", models.TextField()),
+                ("traceback", queuety.models.base.TextField()),
                 ("created_at", queuety.models.base.MomentField()),
             ],
             options={
@@ -83,13 +85,20 @@ class Migration(migrations.Migration):
                 ("id", models.BigIntegerField(primary_key=True, serialize=False)),
                 ("host", queuety.models.base.NameField(max_length=255)),
                 ("pid", models.IntegerField()),
-                ("queues", models.TextField(help_text="JSON: the queues served, in order; empty for all.")),
+                (
+                    "queues",
+                    queuety.models.base.TextField(
+                        help_text="JSON: the queues served, in order; empty for all."
+                    ),
+                ),
                 ("min_workers", models.IntegerField()),
                 ("max_workers", models.IntegerField()),
                 ("threads", models.IntegerField()),
                 (
                     "workers",
-                    models.TextField(help_text="JSON: each worker's id, pid, memory_mb and job_ids."),
+                    queuety.models.base.TextField(
+                        help_text="JSON: each worker's id, pid, memory_mb and job_ids."
+                    ),
                 ),
                 ("stale_timeout", models.FloatField()),
                 ("stopping", models.BooleanField(db_default=False)),
@@ -119,13 +128,15 @@ class Migration(migrations.Migration):
                 ("name", queuety.models.base.NameField(max_length=255, primary_key=True, serialize=False)),
                 (
                     "timing",
-                    models.TextField(
+                    queuety.models.base.TextField(
                         help_text="JSON: the cron expression and zone, or the interval, in force."
                     ),
                 ),
                 (
                     "replaced",
-                    models.TextField(help_text="JSON: the latest timings that a newer one has replaced."),
+                    queuety.models.base.TextField(
+                        help_text="JSON: the latest timings that a newer one has replaced."
+                    ),
                 ),
                 (
                     "claimed_at",
@@ -145,7 +156,7 @@ class Migration(migrations.Migration):
                 ("last_run_at", queuety.models.base.MomentField(null=True)),
                 ("last_job_id", models.BigIntegerField(null=True)),
                 ("last_workflow_id", models.BigIntegerField(null=True)),
-                ("error", models.TextField(null=True)),
+                ("error", queuety.models.base.TextField(null=True)),
                 (
                     "ahead",
                     models.FloatField(
@@ -216,7 +227,9 @@ class Migration(migrations.Migration):
                 ("allow_failures", models.BooleanField()),
                 (
                     "callbacks",
-                    models.TextField(help_text="JSON: by occasion, the callbacks that have yet to fire."),
+                    queuety.models.base.TextField(
+                        help_text="JSON: by occasion, the callbacks that have yet to fire."
+                    ),
                 ),
                 ("total", models.BigIntegerField(db_default=0)),
                 ("completed", models.BigIntegerField(db_default=0)),
@@ -252,7 +265,12 @@ class Migration(migrations.Migration):
                 ("total_ms", models.FloatField(db_default=0)),
                 ("max_ms", models.FloatField(db_default=0)),
                 ("memory_need_mb", models.FloatField(db_default=0)),
-                ("histogram", models.TextField(help_text="JSON: counts of durations by logarithmic bucket.")),
+                (
+                    "histogram",
+                    queuety.models.base.TextField(
+                        help_text="JSON: counts of durations by logarithmic bucket."
+                    ),
+                ),
             ],
             options={
                 "verbose_name": "handler telemetry",
@@ -272,7 +290,12 @@ class Migration(migrations.Migration):
                 ("group_2", queuety.models.base.NameField(max_length=255, null=True)),
                 ("group_3", queuety.models.base.NameField(max_length=255, null=True)),
                 ("group_4", queuety.models.base.NameField(max_length=255, null=True)),
-                ("options", models.TextField(help_text="JSON: the options that differ from their defaults.")),
+                (
+                    "options",
+                    queuety.models.base.TextField(
+                        help_text="JSON: the options that differ from their defaults."
+                    ),
+                ),
                 (
                     "urgency",
                     models.SmallIntegerField(help_text="Minus the priority, so that indexes ascend."),
@@ -282,7 +305,7 @@ class Migration(migrations.Migration):
                 ("state", models.SmallIntegerField()),
                 ("flags", models.SmallIntegerField(db_default=0)),
                 ("lane", models.BigIntegerField()),
-                ("payload", models.TextField()),
+                ("payload", queuety.models.base.TextField()),
                 ("attempts", models.IntegerField(db_default=0)),
                 (
                     "free_retries",
@@ -298,9 +321,9 @@ class Migration(migrations.Migration):
                 ("token", models.BigIntegerField(null=True)),
                 ("pool_id", models.BigIntegerField(null=True)),
                 ("worker_id", models.BigIntegerField(null=True)),
-                ("result", models.TextField(null=True)),
-                ("error", models.TextField(null=True)),
-                ("progress", models.TextField(null=True)),
+                ("result", queuety.models.base.TextField(null=True)),
+                ("error", queuety.models.base.TextField(null=True)),
+                ("progress", queuety.models.base.TextField(null=True)),
                 ("created_at", queuety.models.base.MomentField()),
                 ("run_at", queuety.models.base.MomentField(null=True)),
                 ("started_at", queuety.models.base.MomentField(null=True)),
@@ -376,7 +399,12 @@ class Migration(migrations.Migration):
                 ("group_2", queuety.models.base.NameField(max_length=255, null=True)),
                 ("group_3", queuety.models.base.NameField(max_length=255, null=True)),
                 ("group_4", queuety.models.base.NameField(max_length=255, null=True)),
-                ("options", models.TextField(help_text="JSON: the options that differ from their defaults.")),
+                (
+                    "options",
+                    queuety.models.base.TextField(
+                        help_text="JSON: the options that differ from their defaults."
+                    ),
+                ),
                 (
                     "urgency",
                     models.SmallIntegerField(help_text="Minus the priority, so that indexes ascend."),
@@ -407,7 +435,7 @@ class Migration(migrations.Migration):
                     queuety.models.base.MomentField(help_text="When a rate limit next has room.", null=True),
                 ),
                 ("reason", models.CharField(max_length=32, null=True)),
-                ("detail", models.TextField(null=True)),
+                ("detail", queuety.models.base.TextField(null=True)),
             ],
             options={
                 "default_permissions": (),
@@ -439,7 +467,10 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Workflow",
             fields=[
-                ("limits", models.TextField(help_text="JSON: each budget that is set, by name.")),
+                (
+                    "limits",
+                    queuety.models.base.TextField(help_text="JSON: each budget that is set, by name."),
+                ),
                 ("transitions", models.BigIntegerField(db_default=0)),
                 ("cost_units", models.BigIntegerField(db_default=0)),
                 ("reserved_units", models.BigIntegerField(db_default=0)),
@@ -488,21 +519,21 @@ class Migration(migrations.Migration):
                     models.CharField(help_text="Of the text, handlers' options included.", max_length=64),
                 ),
                 ("idempotency_key", queuety.models.base.NameField(max_length=255, null=True)),
-                ("error", models.TextField(null=True)),
+                ("error", queuety.models.base.TextField(null=True)),
                 (
                     "progress",
-                    models.TextField(
+                    queuety.models.base.TextField(
                         help_text="JSON: the current step's own; NULL until entered.", null=True
                     ),
                 ),
-                ("definition", models.TextField()),
+                ("definition", queuety.models.base.TextField()),
                 (
                     "notes",
-                    models.TextField(
+                    queuety.models.base.TextField(
                         help_text="JSON: loop counts, groups, and the age of state keys.", null=True
                     ),
                 ),
-                ("state", models.TextField()),
+                ("state", queuety.models.base.TextField()),
             ],
             options={
                 "verbose_name": "workflow",
@@ -547,7 +578,7 @@ class Migration(migrations.Migration):
                 ("size", models.BigIntegerField()),
                 ("job_id", models.BigIntegerField(null=True)),
                 ("created_at", queuety.models.base.MomentField()),
-                ("content", models.TextField(help_text="An encoded value, or bytes as base64.")),
+                ("content", queuety.models.base.TextField(help_text="An encoded value, or bytes as base64.")),
             ],
             options={
                 "abstract": False,
@@ -564,7 +595,7 @@ class Migration(migrations.Migration):
                 ("workflow_id", models.BigIntegerField()),
                 ("slot", models.BigIntegerField()),
                 ("position", models.IntegerField()),
-                ("content", models.TextField()),
+                ("content", queuety.models.base.TextField()),
             ],
             options={
                 "abstract": False,
@@ -587,9 +618,12 @@ class Migration(migrations.Migration):
                 ("job_id", models.BigIntegerField(null=True)),
                 ("cost_units", models.BigIntegerField()),
                 ("created_at", queuety.models.base.MomentField()),
-                ("detail", models.TextField(null=True)),
-                ("error", models.TextField(null=True)),
-                ("state", models.TextField(help_text="Only if the event changed it.", null=True)),
+                ("detail", queuety.models.base.TextField(null=True)),
+                ("error", queuety.models.base.TextField(null=True)),
+                (
+                    "state",
+                    queuety.models.base.TextField(help_text="Only if the event changed it.", null=True),
+                ),
             ],
             options={
                 "abstract": False,
@@ -605,7 +639,7 @@ class Migration(migrations.Migration):
                 ("name", queuety.models.base.NameField(max_length=255)),
                 ("used", models.BooleanField()),
                 ("created_at", queuety.models.base.MomentField()),
-                ("data", models.TextField()),
+                ("data", queuety.models.base.TextField()),
             ],
             options={
                 "abstract": False,

@@ -2,7 +2,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
-from queuety.models.base import MomentField, NameField, PartialIndex, Table
+from queuety.models.base import MomentField, NameField, PartialIndex, Table, TextField
 from queuety.models.jobs import Terms
 
 # A gate is a one-letter kind, a colon and a name.
@@ -20,7 +20,7 @@ class Lane(Terms):
     is_open = models.BooleanField(help_text="No shared limit is known to stand in the first job's way.")
     due_at = MomentField(null=True, help_text="When a rate limit next has room.")
     reason = models.CharField(max_length=32, null=True)
-    detail = models.TextField(null=True)
+    detail = TextField(null=True)
 
     class Meta:
         default_permissions = ()
@@ -86,7 +86,7 @@ class HandlerTelemetry(Table):
     total_ms = models.FloatField(db_default=0)
     max_ms = models.FloatField(db_default=0)
     memory_need_mb = models.FloatField(db_default=0)
-    histogram = models.TextField(help_text="JSON: counts of durations by logarithmic bucket.")
+    histogram = TextField(help_text="JSON: counts of durations by logarithmic bucket.")
 
     class Meta:
         db_table = "queuety_handler_telemetry"
@@ -101,11 +101,11 @@ class Pool(Table):
     id = models.BigIntegerField(primary_key=True)
     host = NameField()
     pid = models.IntegerField()
-    queues = models.TextField(help_text="JSON: the queues served, in order; empty for all.")
+    queues = TextField(help_text="JSON: the queues served, in order; empty for all.")
     min_workers = models.IntegerField()
     max_workers = models.IntegerField()
     threads = models.IntegerField()
-    workers = models.TextField(help_text="JSON: each worker's id, pid, memory_mb and job_ids.")
+    workers = TextField(help_text="JSON: each worker's id, pid, memory_mb and job_ids.")
     stale_timeout = models.FloatField()
     stopping = models.BooleanField(db_default=False)
     started_at = MomentField()

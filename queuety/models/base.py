@@ -22,6 +22,13 @@ class NameField(models.CharField):
         return {**super().db_parameters(connection), "collation": db.dialect_of(connection).exact_collation}
 
 
+class TextField(models.TextField):
+    """Holds any character, whatever a MySQL database's default character set."""
+
+    def db_parameters(self, connection: Any) -> Any:
+        return {**super().db_parameters(connection), "collation": db.dialect_of(connection).exact_collation}
+
+
 class MomentField(models.DateTimeField):
     """Stored as UTC whatever USE_TZ says, so that it compares with the database's clock."""
 

@@ -4,7 +4,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from queuety.exceptions import InvalidOptions
-from queuety.models.base import Manager, MomentField, NameField, Table
+from queuety.models.base import Manager, MomentField, NameField, Table, TextField
 
 STATUSES = ("running", "completed", "failed", "cancelled")
 
@@ -27,7 +27,7 @@ class Batch(Table):
     name = NameField()
     status = models.CharField(max_length=16, choices=[(status, status) for status in STATUSES])
     allow_failures = models.BooleanField()
-    callbacks = models.TextField(help_text="JSON: by occasion, the callbacks that have yet to fire.")
+    callbacks = TextField(help_text="JSON: by occasion, the callbacks that have yet to fire.")
     total = models.BigIntegerField(db_default=0)
     completed = models.BigIntegerField(db_default=0)
     failed = models.BigIntegerField(db_default=0)

@@ -1,12 +1,12 @@
 from django.db import models
 
-from queuety.models.base import Table
+from queuety.models.base import Table, TextField
 
 
 class Budgeted(Table):
     """The columns of `queuety.budgets.Budget`."""
 
-    limits = models.TextField(help_text="JSON: each budget that is set, by name.")
+    limits = TextField(help_text="JSON: each budget that is set, by name.")
     transitions = models.BigIntegerField(db_default=0)
     cost_units = models.BigIntegerField(db_default=0)
     reserved_units = models.BigIntegerField(db_default=0)

@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from queuety import states
 from queuety.exceptions import InvalidOptions
-from queuety.models.base import DispatchKey, Manager, MomentField, NameField, PartialIndex, Table
+from queuety.models.base import DispatchKey, Manager, MomentField, NameField, PartialIndex, Table, TextField
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -31,7 +31,7 @@ class Terms(Table):
     group_2 = NameField(null=True)
     group_3 = NameField(null=True)
     group_4 = NameField(null=True)
-    options = models.TextField(help_text="JSON: the options that differ from their defaults.")
+    options = TextField(help_text="JSON: the options that differ from their defaults.")
     urgency = models.SmallIntegerField(help_text="Minus the priority, so that indexes ascend.")
     cost_units = models.IntegerField()
 
@@ -56,7 +56,7 @@ class Job(Terms):
     state = models.SmallIntegerField()
     flags = models.SmallIntegerField(db_default=0)
     lane = models.BigIntegerField()
-    payload = models.TextField()
+    payload = TextField()
     attempts = models.IntegerField(db_default=0)
     free_retries = models.SmallIntegerField(db_default=0, help_text="How often the handler raised Retry.")
     after_id = models.BigIntegerField(null=True)
@@ -67,9 +67,9 @@ class Job(Terms):
     token = models.BigIntegerField(null=True)
     pool_id = models.BigIntegerField(null=True)
     worker_id = models.BigIntegerField(null=True)
-    result = models.TextField(null=True)
-    error = models.TextField(null=True)
-    progress = models.TextField(null=True)
+    result = TextField(null=True)
+    error = TextField(null=True)
+    progress = TextField(null=True)
     created_at = MomentField()
     run_at = MomentField(null=True)
     started_at = MomentField(null=True)
@@ -119,9 +119,9 @@ class Failure(Table):
     id = models.BigAutoField(primary_key=True)
     job_id = models.BigIntegerField(db_index=True)
     attempt = models.IntegerField()
-    error = models.TextField()
-    exception = models.TextField(help_text="The exception's dotted path; empty for a crash or timeout.")
-    traceback = models.TextField()
+    error = TextField()
+    exception = TextField(help_text="The exception's dotted path; empty for a crash or timeout.")
+    traceback = TextField()
     created_at = MomentField()
 
     class Meta:

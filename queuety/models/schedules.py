@@ -1,15 +1,15 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from queuety.models.base import MomentField, NameField, Table
+from queuety.models.base import MomentField, NameField, Table, TextField
 
 
 class Schedule(Table):
     """What the pools share about a schedule. What it runs is in the code, so a row alone starts nothing."""
 
     name = NameField(primary_key=True)
-    timing = models.TextField(help_text="JSON: the cron expression and zone, or the interval, in force.")
-    replaced = models.TextField(help_text="JSON: the latest timings that a newer one has replaced.")
+    timing = TextField(help_text="JSON: the cron expression and zone, or the interval, in force.")
+    replaced = TextField(help_text="JSON: the latest timings that a newer one has replaced.")
     claimed_at = MomentField(null=True, help_text="Since when a replaced timing has asked to come back.")
     since = MomentField(help_text="What an interval counts from.")
     next_at = MomentField()
@@ -18,7 +18,7 @@ class Schedule(Table):
     last_run_at = MomentField(null=True)
     last_job_id = models.BigIntegerField(null=True)
     last_workflow_id = models.BigIntegerField(null=True)
-    error = models.TextField(null=True)
+    error = TextField(null=True)
     # A cron tick cannot be made earlier as a due time can, or it would come round again at once.
     ahead = models.FloatField(db_default=0, help_text="Seconds that a test has added to this row's clock.")
 

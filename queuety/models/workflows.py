@@ -12,7 +12,7 @@ from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from queuety.exceptions import InvalidOptions
-from queuety.models.base import DispatchKey, Manager, MomentField, NameField, PartialIndex, Table
+from queuety.models.base import DispatchKey, Manager, MomentField, NameField, PartialIndex, Table, TextField
 from queuety.models.budgets import Budgeted
 
 STATUSES = (
@@ -68,12 +68,12 @@ class Workflow(Budgeted):
     definition_hash = models.CharField(max_length=64)
     definition_digest = models.CharField(max_length=64, help_text="Of the text, handlers' options included.")
     idempotency_key = NameField(null=True)
-    error = models.TextField(null=True)
+    error = TextField(null=True)
     # The large columns come last, so that SQLite need not read through them.
-    progress = models.TextField(null=True, help_text="JSON: the current step's own; NULL until entered.")
-    definition = models.TextField()
-    notes = models.TextField(null=True, help_text="JSON: loop counts, groups, and the age of state keys.")
-    state = models.TextField()
+    progress = TextField(null=True, help_text="JSON: the current step's own; NULL until entered.")
+    definition = TextField()
+    notes = TextField(null=True, help_text="JSON: loop counts, groups, and the age of state keys.")
+    state = TextField()
 
     objects: ClassVar[WorkflowManager] = WorkflowManager()
 
@@ -124,9 +124,9 @@ class WorkflowEvent(Part):
     job_id = models.BigIntegerField(null=True)
     cost_units = models.BigIntegerField()
     created_at = MomentField()
-    detail = models.TextField(null=True)
-    error = models.TextField(null=True)
-    state = models.TextField(null=True, help_text="Only if the event changed it.")
+    detail = TextField(null=True)
+    error = TextField(null=True)
+    state = TextField(null=True, help_text="Only if the event changed it.")
 
     class Meta(Part.Meta):
         indexes = [models.Index(fields=["workflow_id", "id"], name="queuety_workflow_events")]
@@ -136,7 +136,7 @@ class WorkflowSignal(Part):
     name = NameField()
     used = models.BooleanField()
     created_at = MomentField()
-    data = models.TextField()
+    data = TextField()
 
     class Meta(Part.Meta):
         indexes = [models.Index(fields=["workflow_id", "used", "name"], name="queuety_workflow_signals")]
@@ -158,7 +158,7 @@ class WorkflowArtifact(Part):
     size = models.BigIntegerField()
     job_id = models.BigIntegerField(null=True)
     created_at = MomentField()
-    content = models.TextField(help_text="An encoded value, or bytes as base64.")
+    content = TextField(help_text="An encoded value, or bytes as base64.")
 
     class Meta(Part.Meta):
         constraints = [
@@ -171,7 +171,7 @@ class WorkflowChunk(Part):
 
     slot = models.BigIntegerField()
     position = models.IntegerField()
-    content = models.TextField()
+    content = TextField()
 
     class Meta(Part.Meta):
         constraints = [
