@@ -10,7 +10,7 @@ from queuety import codec, tables
 from queuety.jobs import options, registry
 from queuety.jobs.handlers import Handler
 from queuety.text import brief, suggestion
-from queuety.workflows import snapshots
+from queuety.workflows import inspection
 from queuety.workflows.drafts import Draft
 
 # Keeps this module's frames out of unittest's and pytest's reports.
@@ -57,8 +57,8 @@ def _check(target: Any, times: int | None, arguments: dict[str, Any]) -> None:
 def _runs(name: str) -> Dispatches:
     """A run's arguments are the state that it started with."""
     runs = tables.Workflow.objects.order_by("id")
-    states = [snapshots.text_at(run.id, 1) if run.visit else run.state for run in runs.filter(name=name)]
-    return Dispatches(name, list(map(codec.decode, states)), runs.values_list("name", flat=True))
+    states = [inspection.initial_state(run) for run in runs.filter(name=name)]
+    return Dispatches(name, states, runs.values_list("name", flat=True))
 
 
 def _jobs(handler: Handler[..., Any], arguments: dict[str, Any]) -> Dispatches:

@@ -46,13 +46,10 @@ class Floor:
     def announce_earlier_work(self) -> None:
         """Runs Queuety's follow-ups to what this test did before the drain, such as a run that failed at
         dispatch. The project's own callbacks are left to captureOnCommitCallbacks."""
-        for index in range(self.earlier_callbacks):
-            savepoints, callback, robust = self.wrapper.run_on_commit[index]
+        for savepoints, callback, _ in self.wrapper.run_on_commit[: self.earlier_callbacks]:
             is_ours = getattr(callback, "__module__", None) == db.after_commit.__module__
             if is_ours and savepoints.issuperset(self.wrapper.savepoint_ids):
-                # Replaced, not removed: captureOnCommitCallbacks remembers a position in this list.
-                self.wrapper.run_on_commit[index] = savepoints, lambda: None, robust
-                callback()
+                callback()  # it acts only the first time
 
     def on_commit(self, func: Callable[[], object], robust: bool = False) -> None:
         self._on_commit(func, robust)

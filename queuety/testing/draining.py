@@ -32,7 +32,7 @@ def drain(
     names = [] if queue is None else queue if isinstance(queue, list | tuple) else [queue]
     queues = [checked_name(name, "queue") for name in names]
     span = 0.0 if advance is None else options.seconds(advance, "advance")
-    attempts, passed = 0, 0.0
+    attempts, passed, tick = 0, 0.0, TICK
     with like_a_worker():
         try:
             while True:
@@ -40,7 +40,10 @@ def drain(
                     attempts += _work(queues, raise_errors)
                     if passed >= span:
                         return attempts
-                    passed = min(span, passed + _next_due_in(span) + TICK)
+                    wait = _next_due_in(span)
+                    # Something that stays due, such as a locked run, must not make this crawl.
+                    tick = TICK if wait else tick * 2
+                    passed = min(span, passed + wait + tick)
         finally:
             if passed:
                 _bring_forward(passed)

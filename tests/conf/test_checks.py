@@ -1,5 +1,6 @@
 import re
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 from django.core import checks
@@ -9,10 +10,9 @@ import queuety
 from queuety import conf
 from queuety.jobs import registry
 from queuety.schedules import declarations
+from tests.support.pools import ROOT, environment
 
 pytestmark = pytest.mark.usefixtures("own_registrations")
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
@@ -165,3 +165,21 @@ def test_the_manual_lists_every_setting_and_check():
     ids = re.findall(r"\b[EW]\d{3}\b", (ROOT / "queuety/checks.py").read_text())
     assert set(re.findall(r"`queuety\.([EW]\d+)`", page)) == set(ids)
     assert [name for name in conf.NAMES if f"`{name}`" not in page] == []
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("command", "name", "value"), [("check", "DATABASE", "nowhere"), ("queuety_work", "STALE_TIMEOUT", "30s")]
+)
+def test_a_command_stops_on_a_wrong_value_with_its_name_and_no_traceback(command, name, value):
+    run = subprocess.run(
+        [sys.executable, "-m", "django", command],
+        env=environment(**{name: value}),
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert run.returncode == 1
+    assert f"(queuety.E001) QUEUETY_{name} is {value!r}" in run.stderr
+    assert "Traceback" not in run.stderr

@@ -1,5 +1,6 @@
 import contextlib
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.db import IntegrityError, transaction
@@ -122,6 +123,13 @@ def test_timers_fire_at_their_time_and_are_brought_forward(monkeypatch):
     assert [drain(advance=60) for _ in range(3)] == [0, 0, 1]
 
 
+def test_a_timer_that_stays_due_does_not_stall_a_long_advance(monkeypatch):
+    stuck = SimpleNamespace(due_in=lambda: 0, fire=lambda: 0, bring_forward=lambda seconds: None)
+    monkeypatch.setattr(duties, "timers", [stuck])
+    note.using(delay=timedelta(days=300)).dispatch()
+    assert drain(advance=timedelta(days=365)) == 1
+
+
 def test_raise_errors_raises_after_recording_the_attempt():
     job = fail.using(delay=50).dispatch()
     note.using(delay=100).dispatch()
@@ -185,6 +193,12 @@ class InATestCase(TestCase):
         db.after_commit(lambda: note("ours"))
         transaction.on_commit(lambda: note("theirs"))
         drain()
+        drain()
+        assert labels() == ["ours"]
+
+    def test_a_follow_up_that_was_captured_and_run_is_not_run_again(self):
+        with self.captureOnCommitCallbacks(execute=True):
+            db.after_commit(lambda: note("ours"))
         drain()
         assert labels() == ["ours"]
 
