@@ -4,7 +4,7 @@ from queuety.jobs import registry
 from queuety.schedules import declarations
 from tests.support.pools import Pool
 
-pytest_plugins = ["tests.support.selection"]
+pytest_plugins = ["tests.support.selection", "tests.support.own_server"]
 
 
 def pytest_collection_modifyitems(items):

@@ -17,10 +17,14 @@ def arguments():
         prog="python -m tests.chaos", description="A chaos run on a database that it starts for itself."
     )
     parser.add_argument("database", choices=VENDORS)
-    parser.add_argument("--seed", type=int, default=1, help="Fixes the work and the faults, not their timing.")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="Fixes the work and the faults, not their timing."
+    )
     parser.add_argument("--short", action="store_true", help="The form that the test suite runs.")
     parser.add_argument("--hosts", action="store_true", help="Each pool in a network namespace. Needs root.")
-    parser.add_argument("--sabotage", choices=["fencing", "gate-lock"], help="Break this, to see the run fail.")
+    parser.add_argument(
+        "--sabotage", choices=["fencing", "gate-lock"], help="Break this, to see the run fail."
+    )
     given = parser.parse_args()
     if given.database == "sqlite" and (given.hosts or given.sabotage == "gate-lock"):
         parser.error("SQLite serves one host, and has no gate lock.")
@@ -30,7 +34,11 @@ def arguments():
 def main():
     given = arguments()
     folder = tempfile.mkdtemp(prefix="queuety-chaos-")
-    os.environ |= {"DJANGO_SETTINGS_MODULE": "tests.settings", "DATABASE_URL": "", "QUEUETYTEST_JOURNAL": folder}
+    os.environ |= {
+        "DJANGO_SETTINGS_MODULE": "tests.settings",
+        "DATABASE_URL": "",
+        "QUEUETYTEST_JOURNAL": folder,
+    }
     django.setup()
     from django.core.management import call_command
 
@@ -43,7 +51,9 @@ def main():
         with contextlib.ExitStack() as stack:
             enter = stack.enter_context
             if given.database == "sqlite":
-                enter(servers.default_database({"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/db"}))
+                enter(
+                    servers.default_database({"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/db"})
+                )
                 call_command("migrate", verbosity=0)
                 report = run.run(plan)
             else:

@@ -55,7 +55,10 @@ def run(plan, *, server=None, url=None, hosts=None):
     faults += ["silences"] * plan.silences + ["restarts"] * (plan.restarts if server else 0)
     rng.shuffle(faults)
     deadlocks = server.deadlocks() if server else 0
-    with Fleet(plan, evidence, urls, hosts) as fleet, Dispatcher(plan, evidence, len(faults) + 1) as dispatcher:
+    with (
+        Fleet(plan, evidence, urls, hosts) as fleet,
+        Dispatcher(plan, evidence, len(faults) + 1) as dispatcher,
+    ):
         fleet.await_all()
         for number, fault in enumerate(faults):
             # Each fault falls on a fresh share of the work, or most would find the pools idle.

@@ -95,7 +95,10 @@ def random_job(rng, label):
     )
     cost = rng.choice([1, 1, 2, 3, 5])
     arguments = {"label": label, "gates": gates, "cost": cost, "seconds": rng.uniform(0.002, 0.04)}
-    chosen = options(gates, cost) | {"priority": rng.choice([0, 0, 0, 10]), "delay": rng.choice([0, 0, 0, 0.2])}
+    chosen = options(gates, cost) | {
+        "priority": rng.choice([0, 0, 0, 10]),
+        "delay": rng.choice([0, 0, 0, 0.2]),
+    }
     if rng.random() < 0.3:
         return write.using(**chosen), arguments | {"seconds": 0.002}
     return costly.using(**chosen), arguments | {"stumbles": rng.random() < 0.02}

@@ -45,9 +45,10 @@ class Proxy:
         for link in list(self.links):
             link.stalled = True
 
-    def accept_again(self):
-        """The stalled connections stay so, as after a firewall has forgotten them."""
-        self.accepting = True
+    def hang_up(self):
+        """Ends the stalled connections, as TCP's own timeouts would in the end."""
+        for link in [link for link in self.links if link.stalled]:
+            link.server.shutdown(socket.SHUT_RDWR)
 
     def resume(self):
         self.accepting = True
@@ -56,7 +57,9 @@ class Proxy:
 
     def _serve(self):
         while not self.closing:
-            ends = {end: link for link in self.links if not link.stalled for end in (link.client, link.server)}
+            ends = {
+                end: link for link in self.links if not link.stalled for end in (link.client, link.server)
+            }
             for end in select.select([*ends, *[self.listener] * self.accepting], [], [], 0.02)[0]:
                 if end is self.listener:
                     self._accept()

@@ -164,6 +164,9 @@ class PostgreSQL(Server):
     def deadlocks(self):
         return self.log.count("deadlock detected")
 
+    def open_transactions(self):
+        return self.query("SELECT pid FROM pg_stat_activity WHERE state = 'idle in transaction'")
+
 
 class Standby(PostgreSQL):
     def __init__(self, primary):
@@ -241,6 +244,10 @@ class MySQL(Server):
 
     def deadlocks(self):
         return self.log.count("Transactions deadlock detected")
+
+    def open_transactions(self):
+        # InnoDB refreshes this table only after a tenth of a second in which nobody has read it.
+        return self.query("SELECT SLEEP(0.15)") and self.query("SELECT 1 FROM information_schema.innodb_trx")
 
 
 BY_VENDOR = {"postgresql": PostgreSQL, "mysql": MySQL}
