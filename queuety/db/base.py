@@ -97,7 +97,7 @@ class Dialect:
     def begun(self, *, outermost: bool) -> None:
         """The first thing done inside a transaction or savepoint of Queuety's."""
 
-    def limit_silence(self, seconds: float) -> None:
+    def limit_silence(self, seconds: float, *, user_code: bool = False) -> None:
         """Has the server end this transaction if the process freezes or is cut off while it holds locks."""
 
     def allow_silence(self) -> None:
@@ -106,6 +106,10 @@ class Dialect:
     def is_conflict(self, error: BaseException) -> bool:
         """Whether the transaction lost to another and can simply be run again."""
         raise NotImplementedError
+
+    def is_outage(self, error: BaseException) -> bool:
+        """Whether what the driver calls an internal error only means that we must connect again."""
+        return False
 
     def in_transaction(self) -> bool:
         """Whether the driver knows of an open transaction, even one begun behind Django's back."""

@@ -49,11 +49,14 @@ class MySQL(Dialect):
             self.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         yield
 
-    def limit_silence(self, seconds: float) -> None:
-        self.execute(f"SET @queuety_wait = @@wait_timeout, SESSION wait_timeout = {int(seconds) + 1}")
+    def limit_silence(self, seconds: float, *, user_code: bool = False) -> None:
+        remember = "@queuety_wait = COALESCE(@queuety_wait, @@wait_timeout)"
+        self.execute(f"SET {remember}, SESSION wait_timeout = {int(seconds) + 1}")
 
     def allow_silence(self) -> None:
-        self.execute("SET SESSION wait_timeout = COALESCE(@queuety_wait, @@wait_timeout)")
+        self.execute(
+            "SET SESSION wait_timeout = COALESCE(@queuety_wait, @@wait_timeout), @queuety_wait = NULL"
+        )
 
     def is_conflict(self, error: BaseException) -> bool:
         # A changed row under snapshot isolation, a lock wait that timed out, a deadlock.

@@ -121,13 +121,19 @@ class PostgreSQL(Dialect):
         if outermost and not self.session().reads_committed:
             self.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
 
-    def limit_silence(self, seconds: float) -> None:
+    def limit_silence(self, seconds: float, *, user_code: bool = False) -> None:
+        # The second is for a client that stops in the middle of a long answer: its session is not idle.
+        limits = ("idle_in_transaction_session_timeout", "tcp_user_timeout")
+        script = "; ".join([f"SET LOCAL {limit} = {int(seconds * 1000)}" for limit in limits])
+        if user_code:
+            self.execute(script)
+            return
         session = self.session()
         if session.prepared is None and session.keeps_state:
             session.prepared = import_string("queuety.db.prepared.Prepared")(session.raw)
         # A project that wraps Django's cursor sees every statement.
         self._prepared = None if self.connection.execute_wrappers else session.prepared
-        script = f"SET LOCAL idle_in_transaction_session_timeout = {int(seconds * 1000)}; {STEADY_PLANS}"
+        script += f"; {STEADY_PLANS}"
         if self._prepared is None:
             self.execute(script)
         else:
@@ -155,12 +161,19 @@ class PostgreSQL(Dialect):
         return bool(usable and self.in_transaction() and self._prepared.has(sql))
 
     def is_conflict(self, error: BaseException) -> bool:
-        cause = error.__cause__
-        return (getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)) in ("40001", "40P01")
+        return _sqlstate(error) in ("40001", "40P01")
+
+    def is_outage(self, error: BaseException) -> bool:
+        # A standby that has yet to be promoted; a session that the server ended for its silence.
+        return _sqlstate(error) in ("25006", "25P03", "25P04")
 
     def in_transaction(self) -> bool:
         raw = self.connection.connection
         return not raw.closed and (getattr(raw, "pgconn", None) or raw.info).transaction_status != 0
+
+
+def _sqlstate(error: BaseException) -> str | None:
+    return getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
 
 
 def _columns_as_json(columns: dict[str, list[Any]]) -> tuple[str, list[Any]]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
-from django.db import DatabaseError, InterfaceError, OperationalError, transaction
+from django.db import DatabaseError, InterfaceError, InternalError, OperationalError, transaction
 
 from queuety.conf import settings
 from queuety.db.current import connection, dialect
@@ -22,6 +22,8 @@ T = TypeVar("T")
 # How long a call goes on retrying conflicts, such as another program's SQLite write lock.
 PATIENCE = 60.0
 OUTAGES = (OperationalError, InterfaceError)
+# Seconds. Neither server takes a much longer limit.
+LONGEST_SILENCE = 2_000_000
 
 _in_pool = False
 
@@ -43,8 +45,12 @@ def in_transaction() -> bool:
 
 
 @contextlib.contextmanager
-def atomic(*, guarded: bool = True) -> Iterator[None]:
-    """A transaction, or a savepoint in the caller's. Leave it unguarded if user code runs inside."""
+def atomic(*, guarded: bool = True, timeout: float = 0) -> Iterator[None]:
+    """A transaction, or a savepoint in the caller's.
+
+    Leave it unguarded if user code runs inside, and give the `timeout` at which that code is killed: a pool
+    that is cut off then keeps the code's locks no longer.
+    """
     db = dialect()
     wrapper = db.connection
     if in_transaction():
@@ -59,7 +65,12 @@ def atomic(*, guarded: bool = True) -> Iterator[None]:
             db.begun(outermost=True)
             if guarded:
                 guard()
+            elif timeout and _in_pool:
+                db.limit_silence(min(timeout + 1, LONGEST_SILENCE), user_code=True)
             yield
+    except InternalError as error:
+        _raise_if_outage(error)
+        raise
     finally:
         if _in_pool and wrapper.connection is not None:
             with contextlib.suppress(*OUTAGES):
@@ -69,7 +80,13 @@ def atomic(*, guarded: bool = True) -> Iterator[None]:
 def guard() -> None:
     """Call before taking locks, so that a frozen or cut-off pool cannot keep them."""
     if _in_pool:
-        dialect().limit_silence(max(settings.STALE_TIMEOUT, 5.0))
+        dialect().limit_silence(min(max(settings.STALE_TIMEOUT, 5.0), LONGEST_SILENCE))
+
+
+def _raise_if_outage(error: DatabaseError) -> None:
+    """Some outages have another class, and would be taken for a fault of the job in hand."""
+    if isinstance(error, InternalError) and dialect().is_outage(error):
+        raise OperationalError(*error.args) from error
 
 
 def patient(function: Callable[P, T]) -> Callable[P, T]:
@@ -84,6 +101,7 @@ def patient(function: Callable[P, T]) -> Callable[P, T]:
             try:
                 return function(*args, **kwargs)
             except DatabaseError as error:
+                _raise_if_outage(error)
                 if not _may_retry(error, time.monotonic() - began) or time.monotonic() - first > PATIENCE:
                     raise
             time.sleep(random.uniform(0, pause))
@@ -139,7 +157,9 @@ def persist(function: Callable[[], T]) -> T:
     while True:
         try:
             result = function()
-        except OUTAGES as error:
+        except (*OUTAGES, InternalError) as error:
+            if isinstance(error, InternalError) and not dialect().is_outage(error):
+                raise
             if failures == 0:
                 logger.warning("The database is not answering; retrying: %s", one_line(str(error)))
             disconnect()

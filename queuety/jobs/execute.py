@@ -103,9 +103,10 @@ class Executor:
         job, token = attempt.job, attempt.token
         returned = False
         progress = None
+        timeout = job.terms.options.get("timeout", settings.MAX_EXECUTION_TIME)
         try:
             with contextlib.ExitStack() as stack:
-                db.persist(db.patient(lambda: stack.enter_context(db.atomic(guarded=False))))
+                db.persist(db.patient(lambda: stack.enter_context(db.atomic(guarded=False, timeout=timeout))))
                 result = self.pipeline(attempt)
                 if len(db.connection().atomic_blocks) != self.depth + 1:
                     raise TransactionLeftOpen("The handler did not leave its transaction as it found it.")

@@ -85,6 +85,17 @@ def end_lease(pool_id: int) -> None:
         silent.delete()
 
 
+@db.patient
+def _unlocked(claims: list[Claimed]) -> list[Claimed]:
+    """A cut-off atomic job may hold a lock on its own row, and waiting for it would stop the keeper."""
+    if not claims:
+        return []
+    sql = db.dialect()
+    among = sql.among(claim.job.id for claim in claims)
+    free = {row[0] for row in sql.fetch(f"SELECT id FROM queuety_job WHERE id {among}{sql.skip_locked}")}
+    return [claim for claim in claims if claim.job.id in free]
+
+
 def orphans() -> int:
     """Rescues some of the jobs whose pool has no lease, and returns how many."""
     leaseless = "NOT EXISTS (SELECT 1 FROM queuety_pool p WHERE p.id = pool_id)"
@@ -95,7 +106,7 @@ def orphans() -> int:
             Outcome(job, token, SUSPECT)
             if job.flags & states.BATCHED
             else Outcome(job, token, FAILED, "Its pool stopped sending heartbeats.", delay=0)
-            for job, token in claimed(pool_id, limit=AT_ONCE)
+            for job, token in _unlocked(claimed(pool_id, limit=AT_ONCE))
         ]
         settle(outcomes)
         rescued += len(outcomes)

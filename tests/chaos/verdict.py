@@ -104,7 +104,7 @@ def _of_trees(evidence, spans):
         total = sum(step.cost for step in steps)
         status, error, charged = evidence.run_statuses[run_id]
         if own > own_budget or total > tree_budget:
-            yield f"budget: {tree} started work worth {own} of {own_budget}, and its tree {total} of {tree_budget}"
+            yield f"budget: {tree} started {own} of {own_budget}, and its tree {total} of {tree_budget}"
         if not all(getattr(span, "whole", True) for span in by_tree[tree]):
             yield f"join: {tree} went on without every branch's output in order"
         if breach is None and (status, total, charged) != ("completed", flows.TREE_COST, flows.TREE_COST):

@@ -5,11 +5,13 @@ import subprocess
 import sys
 
 import pytest
+from django.db import connection
 
 import queuety
-from queuety import states
+from queuety import db, states
+from queuety.db import transactions
 from tests.faults.handlers import completed, write
-from tests.support import journal, pools
+from tests.support import journal, pools, servers
 from tests.support.waiting import until
 from tests.testapp.jobs import echo, latched, noted
 from tests.testapp.models import Effect
@@ -80,7 +82,6 @@ def test_a_pool_that_falls_silent_holding_a_gate_lock_blocks_nobody_for_good(
 ):
     limited = noted.using(concurrency_group="one", concurrency_limit=1)
     silent = pool_at(own_server.url(port=proxy.port), STALE_TIMEOUT=2).started()
-    completed(echo.dispatch())
     caught = at_first(
         proxy, CLAIM, lambda: silent.signal_all(signal.SIGSTOP) if fault == "frozen" else proxy.stall()
     )
@@ -102,17 +103,14 @@ def test_a_pool_that_falls_silent_holding_a_gate_lock_blocks_nobody_for_good(
 
 def test_a_cut_off_atomic_job_keeps_its_locks_only_until_its_timeout(own_server, proxy, pool_at):
     """Its write refers to its own job, so on MySQL even the rescue needs one of those locks."""
-    pool_at(own_server.url(port=proxy.port), "--threads", 2, STALE_TIMEOUT=2)
-    job_id = write.using(timeout=6).dispatch("once", latch="never", about_itself=True)
-    until(lambda: journal.entries("start", job=job_id))
-    neighbour = latched.dispatch()
-    until(lambda: journal.entries("start", job=neighbour))
+    pool_at(own_server.url(port=proxy.port), STALE_TIMEOUT=2)
+    job_id = write.using(timeout=3).dispatch("once", latch="never", about_itself=True)
+    until(lambda: journal.entries("start"))
 
     proxy.stall()
-    journal.release("go")
     pool_at(own_server.url(), STALE_TIMEOUT=2)
 
-    completed(neighbour, job_id, timeout=30)
+    completed(job_id, timeout=30)
     until(lambda: not own_server.open_transactions(), what="the cut-off transaction to end")
     assert Effect.objects.count() == 1
 
@@ -132,6 +130,25 @@ def test_a_lock_on_one_lost_job_delays_the_rescue_of_no_other(own_server, proxy,
     assert queuety.job_status(locked).status == "processing"
     proxy.hang_up()
     completed(locked)
+
+
+@pytest.mark.vendor("postgresql")
+@pytest.mark.parametrize("answer", ["1", "repeat('x', 50000000)"], ids=["idle", "amid a long answer"])
+def test_the_server_ends_a_silent_transaction_and_the_pool_takes_that_for_an_outage(
+    own_server, monkeypatch, answer
+):
+    monkeypatch.setattr(transactions, "_in_pool", True)
+
+    def fall_silent():
+        with db.atomic(guarded=False, timeout=0.01):
+            db.dialect().lock_stripes([1], wait=True)
+            if answer != "1":
+                connection.connection.pgconn.send_query(f"SELECT {answer}".encode())
+            until(lambda: not own_server.query("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"))
+            db.dialect().fetch("SELECT 1")
+
+    with servers.default_database(own_server.config() | {"HOST": "127.0.0.1"}), pytest.raises(db.OUTAGES):
+        fall_silent()
 
 
 def test_a_claim_that_commits_unseen_is_handed_back(own_server, proxy, pool_at):
