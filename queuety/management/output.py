@@ -1,0 +1,129 @@
+"""What the operator's command prints: text for people or JSON for programs, and never a user's escapes."""
+
+import base64
+import dataclasses
+import json
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from django.core.management.base import OutputWrapper
+from django.core.management.color import Style
+from django.utils import timezone
+from django.utils.duration import duration_iso_string
+
+from queuety import clock
+from queuety.text import printable
+
+CELL_LIMIT = 100
+
+
+class Output:
+    """The methods that print text do nothing under --json, and `data` does nothing without it."""
+
+    def __init__(self, stdout: OutputWrapper, stderr: OutputWrapper, style: Style, *, as_json: bool) -> None:
+        self.stdout = stdout
+        self.stderr = stderr
+        self.style = style
+        self.as_json = as_json
+
+    def data(self, value: Any, *, indent: int | None = 2) -> None:
+        if self.as_json:
+            self.stdout.write(json.dumps(value, default=_plain, indent=indent))
+
+    def done(self, sentence: str, /, **facts: Any) -> None:
+        """The outcome of an action."""
+        self.data(facts)
+        self.line(sentence)
+
+    def line(self, text: str = "") -> None:
+        self._write(printable(text))
+
+    def note(self, text: str) -> None:
+        """On standard error, so that it stays out of what a pipe receives."""
+        self.stderr.write(printable(text), style_func=str)
+
+    def heading(self, text: str) -> None:
+        self._write("\n" + self.style.MIGRATE_HEADING(printable(text)))
+
+    def block(self, title: str, text: str) -> None:
+        self.heading(title)
+        self._write(textwrap.indent("\n".join(map(printable, text.rstrip().split("\n"))), "  "))
+
+    def fields(self, facts: Mapping[str, Any]) -> None:
+        """One line for each fact that has a value."""
+        shown = {label: value for label, value in facts.items() if value not in (None, "", (), [])}
+        width = max(map(len, shown), default=0) + 2
+        for label, value in shown.items():
+            self._write(self.style.MIGRATE_LABEL(label.ljust(width)) + _text(value))
+
+    def table(self, headers: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "None.") -> None:
+        """A header that starts with > aligns its column right. Columns with nothing in them are left out."""
+        cells = [[_cut(_text(value)) for value in row] for row in rows]
+        if not cells:
+            return self.line(empty)
+        columns = [_column(*column) for column in zip(headers, *cells, strict=True) if any(column[1:])]
+        head, *body = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+        self._write("\n".join([self.style.MIGRATE_LABEL(head), *body]))
+
+    def _write(self, text: str) -> None:
+        if not self.as_json:
+            self.stdout.write(text + "\n")
+
+
+def pretty(value: Any) -> str:
+    """A stored value, for `Output.block`."""
+    return json.dumps(value, default=_plain, indent=2, ensure_ascii=False)
+
+
+def span(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.{seconds < 10:d}f} s"
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case _ if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        case date() | time():
+            return value.isoformat()
+        case timedelta():
+            return duration_iso_string(value)
+        case bytes():
+            return {"base64": base64.b64encode(value).decode()}
+    return str(value)
+
+
+def _text(value: Any) -> str:
+    match value:
+        case None:
+            return ""
+        case datetime():
+            return f"{timezone.localtime(clock.aware(value)):%Y-%m-%d %H:%M:%S}"
+        case list() | tuple():
+            return ", ".join(map(_text, value))
+    return printable(str(value))
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= CELL_LIMIT else text[: CELL_LIMIT - 1] + "…"
+
+
+def _column(header: str, *cells: str) -> list[str]:
+    texts = [header.removeprefix(">"), *cells]
+    widest = max(map(_width, texts))
+    gaps = [(text, " " * (widest - _width(text))) for text in texts]
+    return [gap + text if header.startswith(">") else text + gap for text, gap in gaps]
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells."""
+    return sum(
+        1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char)
+    )
