@@ -41,6 +41,7 @@ class PoolRecord(ctypes.Structure):
         ("leased_id", c_int64),
         ("lost_id", c_int64),
         ("beat_at", c_double),
+        ("chore_at", c_double),  # when it last began a chore, or another try at one
         ("wanted_slots", c_int64),
         ("waiting_need", c_double),
         ("demand_at", c_double),
@@ -50,16 +51,18 @@ class PoolRecord(ctypes.Structure):
         ("doubt_at", c_double),  # a claim may have committed unseen
         ("has_claimed", c_bool),
         ("drain_for", c_int64),
+        ("drain_from", c_double),
         ("drain_until", c_double),
+        ("drain_all", c_bool),
     )
 
 
 class SeatRecord(ctypes.Structure):
     _fields_ = (
+        ("phase", c_int64),
         ("worker_id", c_int64),
         ("pool_id", c_int64),
         ("pid", c_int64),
-        ("phase", c_int64),
         ("stop", c_bool),
         ("claiming", c_int64),  # the token of the claim under way
         ("busy", c_int64),  # batches in hand
@@ -119,9 +122,8 @@ class Slot:
         """Keeps an outcome that is more than a plain success. False if there is no room for it."""
         text = details[0] if kind == 0 else json.dumps(details)
         end = self.record.journal_end
-        if end + _ENTRY.size + 4 * len(text) > JOURNAL_BYTES:
+        if len(text) > JOURNAL_BYTES or end + _ENTRY.size + len(data := text.encode()) > JOURNAL_BYTES:
             return False
-        data = text.encode()
         entry = _ENTRY.pack(position, kind, len(data)) + data
         self.memory[self.journal + end : self.journal + end + len(entry)] = entry
         self.record.journal_end = end + len(entry)
@@ -162,11 +164,31 @@ class Seat(NamedTuple):
     def clear(self) -> None:
         for slot in self.slots:
             slot.record.token = 0
-        ctypes.memset(ctypes.addressof(self.record), 0, ctypes.sizeof(SeatRecord))
+        rest = SeatRecord.worker_id.offset
+        ctypes.memset(ctypes.addressof(self.record) + rest, 0, ctypes.sizeof(SeatRecord) - rest)
+        # Last, because the supervisor may give an empty seat away at once.
+        self.record.phase = Phase.EMPTY
+
+    @property
+    def has_batch(self) -> bool:
+        """Until its outcomes are recorded."""
+        return any(slot.record.token for slot in self.slots)
+
+    @property
+    def running_ids(self) -> list[int]:
+        return [job_id for slot in self.slots if (job_id := slot.running_id)] if self.record.busy else []
 
     @property
     def is_alive(self) -> bool:
         return self.record.phase in (Phase.BOOTING, Phase.READY)
+
+
+def _nameless_file() -> int:
+    # A container may have no folder to write in, and a disk can be full or slow.
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("queuety")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 class Board:
@@ -176,10 +198,9 @@ class Board:
         seat_size = ctypes.sizeof(SeatRecord) + threads * slot_size
         size = ctypes.sizeof(PoolRecord) + seats * seat_size
         if inherited is None:
-            # Unlinked, so nothing is left behind; sparse, so untouched pages cost nothing.
-            with tempfile.TemporaryFile() as file:
-                file.truncate(size)
-                self.fd = os.dup(file.fileno())
+            self.fd = _nameless_file()
+            # Sparse, so untouched pages cost nothing.
+            os.ftruncate(self.fd, size)
         else:
             self.fd = inherited.detach()
         memory = mmap.mmap(self.fd, size)

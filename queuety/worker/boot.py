@@ -1,6 +1,7 @@
 """The first steps of a pool's child processes."""
 
 import fcntl
+import io
 import logging
 import multiprocessing
 import os
@@ -55,12 +56,15 @@ def configure_logging(verbosity: int) -> None:
 
 
 def _child(main: Callable[..., None], config: PoolConfig, board: Board, *args: Any) -> None:
-    # A group of its own: killing it takes in a handler's subprocesses, and Ctrl-C reaches only the supervisor.
+    # A group of its own: killing it takes in a handler's subprocesses, and Ctrl-C does not reach it.
     os.setpgid(0, 0)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     _die_with_supervisor()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # What a handler printed must not be lost when its process is killed.
+        sys.stdout.reconfigure(line_buffering=True)
     code = 1
     try:
         if not apps.ready:

@@ -5,15 +5,14 @@ import logging
 import os
 import signal
 import time
-from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.process import BaseProcess
 
 import psutil
 
 from queuety.conf import MB, settings
 from queuety.jobs.claim import new_id
-from queuety.worker import boot
+from queuety.worker import boot, family
 from queuety.worker.board import Board, Phase, Seat
 from queuety.worker.config import PoolConfig
 from queuety.worker.loop import Worker
@@ -30,10 +29,19 @@ class Member:
     started_at: float
     # Why the supervisor killed it, if it did.
     killed_for: str | None = None
+    # When it was last seen with a batch while the pool was stopping.
+    occupied_at: float = 0.0
+    # As last sampled. Once it has crashed, nothing else leads to those that left its process group.
+    descendants: list[psutil.Process] = field(default_factory=list)
 
     @property
     def pid(self) -> int:
         return int(self.seat.record.pid)
+
+
+def patience() -> float:
+    """Seconds that a healthy process may take to start, or to hear from the database."""
+    return max(settings.STALE_TIMEOUT, 5.0)
 
 
 def _work(config: PoolConfig, board: Board, seat_number: int) -> None:
@@ -81,21 +89,20 @@ class Crew:
         if member.killed_for:
             return
         member.killed_for = reason
-        if member.seat.record.busy:
-            logger.warning("Killing worker %d: %s.", member.pid, reason)
-        _kill_family(member.pid)
+        logger.warning("Killing worker %d: %s.", member.pid, reason)
+        family.kill(member.pid, family.members(member.pid))
 
     def enforce_deadlines(self) -> None:
         now = time.monotonic()
-        patience = max(settings.STALE_TIMEOUT, 5.0)
+        limit = patience()
         for member in self.members:
             record = member.seat.record
-            if record.phase == Phase.BOOTING and now - member.started_at > patience * (
-                1 + self.failed_starts
-            ):
+            if record.phase == Phase.BOOTING and now - member.started_at > limit * (1 + self.failed_starts):
                 self.kill(member, "it hung while starting")
             # The keeper gets through, so this worker's connection is one that will never answer.
-            if 0 < record.waiting_since < now - 4 * patience and now - self.board.pool.beat_at < patience:
+            unanswered = 0 < record.waiting_since < now - 4 * limit and now - self.board.pool.beat_at < limit
+            # A running job may only be holding the GIL, and has a timeout of its own.
+            if unanswered and not member.seat.running_ids:
                 self.kill(member, "the database has not answered it")
             reasons = []
             for slot in member.seat.slots if record.busy else ():
@@ -117,25 +124,33 @@ class Crew:
 
     def reap(self) -> None:
         for member in [member for member in self.members if member.process.exitcode is not None]:
-            record, code = member.seat.record, member.process.exitcode or 0
-            # Capacity is freed only once all that the job started is gone.
-            _kill_family(member.pid, reaped=True)
-            self.members.remove(member)
-            member.process.close()
-            has_jobs = bool(record.claiming) or any(slot.record.token for slot in member.seat.slots)
-            if not member.killed_for and (code or has_jobs):
-                record.crashed, record.cause = True, f"Its worker process {_ending(code)}.".encode()
-            if record.phase == Phase.BOOTING or (record.crashed and code > 0 and not record.busy):
-                if not self.board.pool.stopping:
-                    self._back_off(f"Worker {member.pid} {member.killed_for or _ending(code)} before any job")
-            elif record.crashed:
-                logger.warning("Worker %d %s.", member.pid, _ending(code))
-            if has_jobs:
-                record.phase = Phase.DEAD
-            else:
-                member.seat.clear()
-        if any(member.seat.record.empty_at or member.seat.record.busy for member in self.members):
-            self.failed_starts = 0
+            self._bury(member, member.process.exitcode or 0)
+        for member in self.members:
+            record = member.seat.record
+            # An older worker's health says nothing about whether a new one can start.
+            if member.started_at >= self.no_start_before and (record.empty_at or record.busy):
+                self.failed_starts = 0
+
+    def _bury(self, member: Member, code: int) -> None:
+        seat, record, pool = member.seat, member.seat.record, self.board.pool
+        # Capacity is freed only once all that the job started is gone.
+        family.kill(member.pid, member.descendants if seat.has_batch else [])
+        self.members.remove(member)
+        member.process.close()
+        has_jobs = bool(record.claiming) or seat.has_batch
+        if not member.killed_for and record.pool_id != pool.lost_id and (code or has_jobs):
+            record.crashed, record.cause = True, f"Its worker process {_ending(code)}.".encode()
+        if record.crashed and (running := seat.running_ids):
+            jobs = f"job{'s' * (len(running) > 1)} {', '.join(map(str, running))}"
+            logger.warning("Worker %d %s while it ran %s.", member.pid, _ending(code), jobs)
+        elif (record.crashed or record.phase == Phase.BOOTING) and not pool.stopping:
+            # No job's attempts will run out, so only a pause keeps this from repeating at full speed.
+            when = "while starting" if record.phase == Phase.BOOTING else "outside any job"
+            self._back_off(f"Worker {member.pid} {_ending(code)} {when}")
+        if has_jobs:
+            record.phase = Phase.DEAD
+        else:
+            seat.clear()
 
     def _back_off(self, problem: str) -> None:
         pause = min(0.1 * 2 ** min(self.failed_starts, 10), LONGEST_BACKOFF)
@@ -152,21 +167,20 @@ class Crew:
         if not ages or now - self.sampled_at < (0.1 if min(ages) < 2 else 0.5):
             return
         self.sampled_at = now
-        own: dict[int, float] = {}
-        children: defaultdict[int, float] = defaultdict(float)
-        for process in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error, OSError):
-                group, size = os.getpgid(process.pid), process.memory_info().rss / MB
-                if group == process.pid:
-                    own[group] = size
-                else:
-                    children[group] += size
-        for member in self.members:
-            record = member.seat.record
-            if record.busy and member.pid in own:
-                record.size = own[member.pid] + children[member.pid]
+        batches = [[slot.record.token for slot in member.seat.slots] for member in self.members]
+        families = family.by_head({member.pid for member in self.members})
+        for member, before in zip(self.members, batches, strict=True):
+            sizes = [family.size_of(process) for process in families[member.pid]]
+            record, slots = member.seat.record, member.seat.slots
+            # Sampling takes time, and the next job must not be charged with what the last one took.
+            same = any(
+                token and slot.record.token == token for slot, token in zip(slots, before, strict=True)
+            )
+            if sizes and record.busy and same:
+                member.descendants = families[member.pid][1:]
+                record.size = sum(sizes)
                 record.peak_size = max(record.peak_size, record.size)
-                record.children_peak = max(record.children_peak, children[member.pid])
+                record.children_peak = max(record.children_peak, sum(sizes[1:]))
 
 
 def _ending(code: int) -> str:
@@ -174,16 +188,3 @@ def _ending(code: int) -> str:
         return f"exited with code {code}"
     name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
     return f"was killed by {name}"
-
-
-def _kill_family(pid: int, *, reaped: bool = False) -> None:
-    """The process group, and any descendants that have left it."""
-    strays = []
-    if not reaped:
-        with contextlib.suppress(psutil.Error):
-            strays = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
-    for process in strays:
-        with contextlib.suppress(psutil.Error):
-            process.kill()

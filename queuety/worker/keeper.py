@@ -55,6 +55,7 @@ class Keeper:
         self.revision: int | None = None
         self.hurry_sweep = True
         self.audited_at = time.monotonic()
+        self.ending = threading.Event()
         poll = min(settings.WORKER_SLEEP, 1.0)
         self.promoting = Chore(self._promote, poll)
         self.sweeping = Chore(self._sweep, SWEEP_EVERY)
@@ -70,22 +71,28 @@ class Keeper:
         ]
 
     def run(self) -> None:
-        threading.Thread(target=self._keep_lease, daemon=True).start()
+        heartbeat = threading.Thread(target=self._keep_lease, daemon=True)
+        heartbeat.start()
         pool = self.board.pool
         while not pool.finished:
+            pool.chore_at = time.monotonic()
             if pool.leased_id == pool.id:
                 self._round()
             time.sleep(TICK if self.board.busy_slots() or self.config.once else 4 * TICK)
+        # Or a first heartbeat could register the pool after it has gone.
+        self.ending.set()
+        heartbeat.join()
         if pool.leased_id:
             db.persist(lambda: stand_in.settle_dead(self.board) + stand_in.hand_back_unknown(self.board))
             db.persist(self.lease.give_up)
 
     def _keep_lease(self) -> None:
         try:
-            while not self.board.pool.finished:
+            while not self.ending.is_set():
                 db.persist(self.lease.keep)
                 reset_queries()
-                time.sleep(TICK if not self.lease.beat_at else min(self.lease.interval / 2, 0.1))
+                self.ending.wait(TICK if not self.lease.beat_at else min(self.lease.interval / 2, 0.1))
+            db.disconnect()
         except BaseException:
             logger.exception("The heartbeat failed.")
             os._exit(1)
@@ -111,7 +118,7 @@ class Keeper:
             return 0
         chore.due_at = time.monotonic() + chore.every
         try:
-            done = db.persist(chore.run)
+            done = db.persist(lambda: self._try(chore))
         except Exception:
             logger.exception("A maintenance task failed, and will be tried again.")
             chore.due_at = time.monotonic() + max(chore.every, 1.0)
@@ -119,6 +126,10 @@ class Keeper:
         if done:
             chore.due_at = 0
         return done
+
+    def _try(self, chore: Chore) -> int:
+        self.board.pool.chore_at = time.monotonic()
+        return chore.run()
 
     def _promote(self) -> int:
         glance = due.glance(self.config.queues)
@@ -164,7 +175,8 @@ class Keeper:
     def _measure_demand(self) -> int:
         """Counts the jobs that more workers could start, by claiming in all but the last step."""
         pool = self.board.pool
-        room = self.config.max_workers * self.config.threads - self.board.busy_slots()
+        busy = self.board.busy_slots()
+        room = self.config.max_workers * self.config.threads - busy
         self.judge.begin()
         batches, again = [], False
         if room > 0 and due.glance(self.config.queues, self.judge.refused_until).has_work:
@@ -173,7 +185,11 @@ class Keeper:
             telemetry.save_deferrals(turn.deferrals)
         if again and not batches:
             return 1
-        pool.wanted_slots = self.board.busy_slots() + len(batches)
+        if batches:
+            # A worker may have looked, in vain, while these rows were locked.
+            pool.active_at = time.monotonic()
+        # A job that was counted and has since started is one job, not two.
+        pool.wanted_slots = min(busy, self.board.busy_slots()) + len(batches)
         pool.waiting_need = max((self.judge.need(batch[0].terms) for batch in batches), default=0)
         pool.demand_at = time.monotonic()
         return 0

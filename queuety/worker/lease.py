@@ -88,7 +88,7 @@ class Lease:
                     "id": seat.record.worker_id,
                     "pid": seat.record.pid,
                     "memory_mb": round(seat.record.size, 1),
-                    "job_ids": [job_id for slot in seat.slots if (job_id := slot.running_id)],
+                    "job_ids": seat.running_ids,
                 }
                 for seat in self.board.living()
             ]

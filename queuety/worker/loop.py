@@ -23,10 +23,11 @@ from queuety.jobs.outcome import DONE, Outcome
 from queuety.worker import runner
 from queuety.worker.board import Board, Phase, Slot
 from queuety.worker.config import PoolConfig
-from queuety.worker.judge import WorkerJudge
+from queuety.worker.judge import LOOK_AGAIN
 from queuety.worker.meter import Meter
 from queuety.worker.runner import Batch, SlotThread
 from queuety.worker.telemetry import Telemetry
+from queuety.worker.worker_judge import WorkerJudge
 
 logger = logging.getLogger("queuety.worker")
 
@@ -36,6 +37,17 @@ LONGEST_PAUSE_ONCE = 0.05
 def pause_after(idle_for: float, longest: float) -> float:
     """Work comes in bursts, so poll often just after some, and ever less often while none comes."""
     return min(longest, max(THINNING, idle_for / 2))
+
+
+class TimedDesk(Desk):
+    """A batch's deadline counts from the commit, not from the end of the receivers and imports that follow."""
+
+    def clear(self) -> None:
+        super().clear()
+        db.after_commit(self._note_commit)
+
+    def _note_commit(self) -> None:
+        self.committed_at = time.monotonic()
 
 
 class Worker:
@@ -67,12 +79,14 @@ class Worker:
         while self.pool.leased_id != self.seat.pool_id and not self.seat.stop:
             time.sleep(0.005)
         look = True
-        with contextlib.suppress(LeaseLost):
+        try:
             while self.seat.busy or not self._is_leaving():
                 batches = self._collect()
                 if time.monotonic() >= self.telemetry.due_at and batches:
                     self._save_telemetry()
                 look = self._turn(batches) if batches or look else self._wait()
+        except LeaseLost:
+            self.pool.lost_id = self.seat.pool_id
         self._save_telemetry()
 
     def _on_terminate(self, *_: object) -> None:
@@ -104,6 +118,8 @@ class Worker:
             self.telemetry.add_batch(batch, self.most_at_once)
             self.judge.held = max(0.0, self.judge.held - batch.need)
             self.jobs_left += len(batch.attempts) - len(batch.seconds)
+            # First, or --once could take the pool for done before this batch is recorded.
+            self.pool.active_at = time.monotonic()
             self.seat.busy -= 1
         if not self.seat.busy:
             self.judge.held = 0
@@ -113,22 +129,26 @@ class Worker:
         """Returns whether to take another at once."""
         outcomes = self._unrecorded(batches)
         began = time.monotonic()
-        turn = db.persist(lambda: self._try_turn(outcomes, len(self.free_slots) + len(batches)))
-        start_by = time.monotonic() + BATCH_DEADLINE
+        turn, committed_at = db.persist(lambda: self._try_turn(outcomes, len(self.free_slots) + len(batches)))
+        start_by = committed_at + BATCH_DEADLINE
         for batch in batches:
             batch.slot.record.token = 0
             self.free_slots.append(batch.slot)
         self.telemetry.add_deferrals(turn.deferrals)
         if outcomes or turn.batches or turn.moved:
             self.active_at = self.pool.active_at = time.monotonic()
-        elif not turn.again:
-            self.seat.empty_at = began
+        elif not turn.again and not self.judge.wants_replacing:
+            self._found_nothing(began)
         taken = [self._take(jobs, turn.token, start_by) for jobs in turn.batches]
         self.seat.claiming = self.seat.waiting_since = 0
         self.judge.begin()
         for batch in taken:
             self._start(batch)
         return turn.again and bool(self.free_slots or turn.needs)
+
+    def _found_nothing(self, began: float) -> None:
+        # A job that memory refused a moment ago was not weighed again, so the news of it is that old.
+        self.seat.empty_at = began - LOOK_AGAIN if self.judge.short_of_memory_until > began else began
 
     def _unrecorded(self, batches: list[Batch]) -> list[Outcome]:
         outcomes = []
@@ -141,14 +161,16 @@ class Worker:
                 outcomes += batch.outcomes
         return outcomes
 
-    def _try_turn(self, outcomes: list[Outcome], free: int) -> Turn:
+    def _try_turn(self, outcomes: list[Outcome], free: int) -> tuple[Turn, float]:
         closed = self._is_leaving() or self.pool.stopping
         slots = 0 if closed else min(free, self.jobs_left)
-        desk = Desk(self.judge, slots, max(1, min(self.batch_size, self.jobs_left // max(slots, 1))))
+        batch_size = max(1, min(self.batch_size, self.jobs_left // max(slots, 1)))
+        desk = TimedDesk(self.judge, slots, batch_size)
+        self.judge.is_full = False
         # Posted first, so that jobs with this token are never taken for abandoned.
         self.seat.claiming, self.seat.waiting_since = new_id(), time.monotonic()
         try:
-            return self.claimer.turn(outcomes, desk, self.seat.claiming)
+            return self.claimer.turn(outcomes, desk, self.seat.claiming), desk.committed_at
         except db.OUTAGES:
             self.seat.claiming, self.pool.doubt_at = 0, time.monotonic()
             raise
@@ -164,10 +186,7 @@ class Worker:
         self.jobs_left -= len(jobs)
         self.pool.has_claimed, self.judge.is_fresh = True, False
         need = self.judge.claim_promise(jobs)
-        attempts = db.persist(
-            lambda: execute.prepare(jobs, token, self.judge, lambda job_id: slot.record.cancel_id == job_id)
-        )
-        return Batch(slot, attempts, need)
+        return runner.prepare(slot, jobs, self.judge, need)
 
     def _start(self, batch: Batch) -> None:
         if self.config.threads == 1:
@@ -190,6 +209,9 @@ class Worker:
         if not self.free_slots or self.seat.stop:
             self._sleep(settings.WORKER_SLEEP, None)
             return False
+        if self.judge.is_full:
+            self._sleep(settings.WORKER_SLEEP, None)
+            return True
         self.seat.waiting_since = time.monotonic()
         socket = db.persist(self.listener.socket)
         self.seat.waiting_since = 0
@@ -212,7 +234,7 @@ class Worker:
         self.due_at = math.inf if glance.due_in is None or glance.is_due else time.monotonic() + glance.due_in
         self.seat.waiting_since = 0
         if not found:
-            self.seat.empty_at = began
+            self._found_nothing(began)
         reset_queries()
         return found
 

@@ -28,8 +28,14 @@ class Meter:
         self.children_before = 0.0
         self.largest: dict[str, float] = {}
         self.size = self.peak = self.size_before = 0.0
+        self.fresh_size = 0.0
+        self.rebase(fresh=True)
+
+    def rebase(self, *, fresh: bool) -> None:
+        """Call between jobs. What the process took to connect, or to import a handler, is no job's need."""
         self._read()
-        self.fresh_size = seat.fresh_size = self.size
+        if fresh:
+            self.fresh_size = self.seat.fresh_size = self.size
 
     def begin(self) -> None:
         """Call when the process goes from no job to some."""

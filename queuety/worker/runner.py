@@ -12,10 +12,14 @@ from dataclasses import dataclass, field
 from django.db import connections, reset_queries
 
 from queuety import db
+from queuety.admission.terms import Candidate
 from queuety.conf import settings
+from queuety.jobs import execute
 from queuety.jobs.context import Attempt
+from queuety.jobs.desk import Judge
 from queuety.jobs.execute import Executor
-from queuety.jobs.outcome import RETURNED, Outcome
+from queuety.jobs.outcome import FAILED, RETURNED, SUSPECT, Outcome
+from queuety.text import one_line
 from queuety.worker.board import Slot
 
 logger = logging.getLogger("queuety.worker")
@@ -32,6 +36,20 @@ class Batch:
     outcomes: list[Outcome] = field(default_factory=list)
     # Of the jobs that ran, in order.
     seconds: list[float] = field(default_factory=list)
+
+
+def prepare(slot: Slot, jobs: list[Candidate], judge: Judge, need: float) -> Batch:
+    record, token = slot.record, slot.record.token
+    try:
+        attempts = db.persist(
+            lambda: execute.prepare(jobs, token, judge, lambda job_id: record.cancel_id == job_id)
+        )
+    except Exception as error:
+        # Handed back unchanged, such a job would stop every worker that claimed it, for ever.
+        logger.exception("Job %d, or one claimed with it, could not be read.", jobs[0].id)
+        kind, text = FAILED if len(jobs) == 1 else SUSPECT, one_line(f"It could not be read: {error!r}")
+        return Batch(slot, [], need, [Outcome(job, token, kind, text) for job in jobs])
+    return Batch(slot, attempts, need)
 
 
 def run(batch: Batch, executor: Executor) -> None:
@@ -54,10 +72,19 @@ def run(batch: Batch, executor: Executor) -> None:
         if (outcome.kind or outcome.text) and not slot.note(position, outcome.kind, outcome[3:]):
             break
         record.finished = position + 1
+        if outcome.kind:
+            _drop_broken_connections()
     batch.outcomes += [
         Outcome(each.job, each.token, RETURNED) for each in batch.attempts[len(batch.seconds) :]
     ]
     executor.last_error = None
+
+
+def _drop_broken_connections() -> None:
+    """Or the rest of the batch would fail on them too."""
+    for connection in connections.all(initialized_only=True):
+        if connection.errors_occurred:
+            connection.close_if_unusable_or_obsolete()
 
 
 def tidy(*, keep: str | None) -> None:

@@ -45,8 +45,10 @@ def _settle(seat: Seat) -> None:
         else:
             timeout = job.terms.options.get("timeout", settings.MAX_EXECUTION_TIME)
             error = record.cause.decode() if record.crashed else f"Stopped at its timeout of {timeout:g} s."
-            # A crash may have been no fault of the job's, so it runs again at once.
-            outcomes.append(Outcome(job, token, FAILED, error, delay=0 if record.crashed else None))
+            # A crash may have been no fault of the job's, so it runs again at once. Threads' jobs that crash
+            # together again back off, so that the jitter parts the culprit from the rest.
+            at_once = record.crashed and (len(charged) == 1 or job.attempts == 1)
+            outcomes.append(Outcome(job, token, FAILED, error, delay=0 if at_once else None))
             if not job.flags & states.CANCEL_ASKED:
                 seconds = max(0.0, time.monotonic() - charged[job.id, token].record.start_by)
                 need = max(0.0, record.peak_size - record.fresh_size) / max(1, record.busy)
@@ -72,9 +74,10 @@ class Splitter:
         late = time.monotonic() - SPLIT_AFTER
         count = 0
         for seat in self.board.living():
-            for slot in seat.slots if seat.record.busy else ():
+            # A job that holds the GIL also stalls the batches of its process's other threads.
+            for slot in seat.slots if seat.running_ids else ():
                 record = slot.record
-                if record.count > 1 and record.start_by < late and slot.running_id:
+                if record.token and record.count > 1 and record.start_by < late:
                     count += self._split(seat, slot, late)
         return count
 
@@ -95,10 +98,11 @@ class Splitter:
                 if claim.job.id in unstarted or claim.job.id in snapshot.finished
             ]
         )
-        db.patient(db.dialect().execute)(
-            f"UPDATE queuety_job SET flags = flags & ~{states.BATCHED} WHERE id = %s AND token = %s",
-            [snapshot.running, snapshot.token],
-        )
+        if snapshot.running:
+            db.patient(db.dialect().execute)(
+                f"UPDATE queuety_job SET flags = flags & ~{states.BATCHED} WHERE id = %s AND token = %s",
+                [snapshot.running, snapshot.token],
+            )
         self.split[slot] = snapshot.token, snapshot.running
         return 1
 

@@ -16,9 +16,9 @@ from queuety.conf import settings
 from queuety.jobs.claim import new_id
 from queuety.text import printable
 from queuety.worker import boot, scaling
-from queuety.worker.board import Board, Phase, SeatRecord
+from queuety.worker.board import Board, Phase
 from queuety.worker.config import PoolConfig
-from queuety.worker.crew import Crew
+from queuety.worker.crew import Crew, patience
 from queuety.worker.judge import memory_of
 from queuety.worker.keeper import Keeper
 
@@ -105,12 +105,17 @@ class Supervisor:
         if self.keeper is not None and self.keeper.exitcode is None:
             # A connection can stay open and never answer, while a new one would.
             silence = now - max(self.pool.beat_at, self.keeper_started_at)
+            stalled = now - max(self.pool.chore_at, self.keeper_started_at)
             if self.connection_can_hang and silence > max(settings.STALE_TIMEOUT / 2, 5.0):
                 logger.warning(
                     "No heartbeat has reached the database for %.0f s. Connecting afresh.", silence
                 )
-                self.keeper.kill()
-                self.keeper.join()
+            elif stalled > 4 * patience():
+                logger.warning("Maintenance has been stuck for %.0f s. Connecting afresh.", stalled)
+            else:
+                return
+            self.keeper.kill()
+            self.keeper.join()
         elif now - self.keeper_started_at > min(1.0, settings.STALE_TIMEOUT / 6):
             self.keeper_started_at = now
             try:
@@ -133,9 +138,7 @@ class Supervisor:
             reason = "no worker can start"
         elif self.signals:
             reason = f"running jobs have {grace:g} s to end; a second signal ends them at once"
-        elif config.elapsed >= config.envelope and (
-            self.pool.has_claimed or not config.lenient or self._is_done()
-        ):
+        elif config.elapsed >= config.envelope + (0 if self.pool.has_claimed else self._first_job_wait()):
             reason = f"its {config.envelope:g} s are over"
             grace = math.inf if config.lenient else grace
         elif config.once and self._is_done():
@@ -151,6 +154,10 @@ class Supervisor:
             self.crew.dismiss(member)
         return True
 
+    def _first_job_wait(self) -> float:
+        """The default envelope stays open for the run's first job, unless the database is gone."""
+        return 4 * patience() if self.config.lenient else 0
+
     def _is_done(self) -> bool:
         """Everyone has looked for work, in vain, since anyone last did any."""
         seats = [seat.record for seat in self.board.seats if seat.record.phase != Phase.EMPTY]
@@ -165,14 +172,13 @@ class Supervisor:
         if self.signals:
             self.kill_at = min(self.kill_at, now + settings.WORKER_SHUTDOWN_GRACE)
         for member in self.crew.members:
-            in_hand = any(slot.record.token for slot in member.seat.slots)
-            if self.signals > 1 or (
-                now >= self.kill_at if in_hand else self._is_stuck(member.seat.record, now)
-            ):
-                self.crew.kill(member, "the pool is stopping, so its jobs are handed back")
-
-    def _is_stuck(self, seat: SeatRecord, now: float) -> bool:
-        return now > self.stopping_at + FAREWELL and not 0 < now - seat.waiting_since < 0.5
+            if member.seat.has_batch:
+                member.occupied_at, kill_at = now, self.kill_at
+            else:
+                kill_at = max(member.occupied_at, self.stopping_at) + FAREWELL
+            if self.signals > 1 or now >= kill_at:
+                outcome = "its jobs are handed back" if member.seat.has_batch else "it has no job"
+                self.crew.kill(member, f"the pool is stopping, and {outcome}")
 
     def _dismiss_keeper(self) -> None:
         self._tend_keeper()
@@ -200,7 +206,7 @@ class Supervisor:
         target = max(target, len(staying) - len(leaving))
         if target != self.size:
             verb = "grows" if target > self.size else "shrinks"
-            logger.info("Pool %s from %d to %d workers.", verb, self.size, target)
+            logger.info("Pool %s from %d to %d worker%s.", verb, self.size, target, "s" * (target != 1))
             self.size, self.needed_at = target, now
 
     def _room_for(self) -> int:

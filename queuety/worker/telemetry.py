@@ -11,8 +11,8 @@ from queuety.admission.profiles import Tally
 from queuety.jobs.outcome import DONE, FAILED, FATAL, RETURNED
 from queuety.jobs.record import log_fields
 from queuety.text import printable
-from queuety.worker.judge import WorkerJudge
 from queuety.worker.runner import Batch
+from queuety.worker.worker_judge import WorkerJudge
 
 logger = logging.getLogger("queuety.worker")
 

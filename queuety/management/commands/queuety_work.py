@@ -1,4 +1,5 @@
 import argparse
+import contextlib
 import math
 import os
 from typing import Any
@@ -50,7 +51,8 @@ class Command(BaseCommand):
         if not supervisor.run():
             raise CommandError("No worker could start. The log above says why.")
         if watcher and watcher.changed and not supervisor.signals:
-            watcher.restart()
+            with contextlib.suppress(KeyboardInterrupt):
+                watcher.restart()
 
     def _check_database(self) -> None:
         connection = db.connection()
@@ -83,7 +85,7 @@ def pool_config(options: dict[str, Any]) -> PoolConfig:
     return PoolConfig(
         queues=_queues(options["queue"]),
         # Only a worker can find that there is nothing left to do.
-        min_workers=max(least, once),
+        min_workers=max(least, 1) if once else least,
         max_workers=most,
         threads=options["threads"],
         once=once,
