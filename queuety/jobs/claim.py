@@ -32,7 +32,6 @@ class Turn:
     # There may be more to take at once, so do not sleep.
     again: bool = False
     moved: int = 0
-    read: int = 0
     cut_short: bool = False
     needs: set[str] = field(default_factory=set)
     deferrals: Counter[str] = field(default_factory=Counter)
@@ -104,7 +103,6 @@ class Claimer:
         scene = Scene(queue, dependencies.sort_out(ready))
         if len(ready) == session.window:
             scene.horizons.append((ready[-1][:2], None))
-        turn.read += len(ready)
         turn.moved += len(ready) - len(scene.ready)
         plan = session.plan(scene, desk, gates=self.gates, open_lanes=open_lanes)
         if len(scene.ready) > len(plan.starts) + sum(map(len, plan.parks.values())):
@@ -139,6 +137,6 @@ class Claimer:
         elif turn.cut_short:
             self.window = min(max(taken, self.window) * 8, desk.batch_size * desk.slots)
         else:
-            self.window, self.depth = max(1, taken + taken // 8), 0
+            self.window, self.depth = max(1, min(taken + taken // 8, desk.batch_size * desk.slots)), 0
         progress = bool(taken or turn.moved)
         turn.again = bool(turn.needs) or (turn.cut_short and (progress or could_widen))

@@ -18,6 +18,10 @@ class NameField(models.CharField):
         kwargs.setdefault("max_length", MAX_NAME_LENGTH)
         super().__init__(*args, **kwargs)
 
+    def check(self, **kwargs: Any) -> list[Any]:
+        # A gate's 257 characters take at most 1,028 bytes, and InnoDB's keys may have 3,072.
+        return [message for message in super().check(**kwargs) if message.id != "mysql.W003"]
+
     def db_parameters(self, connection: Any) -> Any:
         return {**super().db_parameters(connection), "collation": db.dialect_of(connection).exact_collation}
 
