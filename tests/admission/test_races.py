@@ -1,0 +1,109 @@
+"""Claims that really overlap, judged by what ran rather than by Queuety's books."""
+
+import random
+import signal
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from django.db import connection, transaction
+
+import queuety
+from queuety.jobs import due
+from tests.support import journal
+from tests.support.hands import Hand, serve
+from tests.support.waiting import until
+from tests.testapp.jobs import echo, latched, noted
+
+
+def test_two_pools_never_pass_a_limit_or_budget_and_do_fill_it(start_pool):
+    """Sixteen slots meet groups that nobody has used, two of which are listed in both orders."""
+    budgets = {"RESOURCE_GROUP_COST_BUDGETS": "a=10,b=12", "RESOURCE_QUEUE_COST_BUDGETS": "exports=7"}
+    pools = [start_pool("--workers", 2, "--threads", 4, **budgets) for _ in range(2)]
+    for pool in pools:
+        pool.started()
+    kinds = {
+        "groups": lambda n: {"concurrency_group": ["a", "b"][:: 1 if n % 2 else -1]},
+        "queue": lambda n: {"queue": "exports"},
+        "limit": lambda n: {"concurrency_group": "c", "concurrency_limit": 3},
+    }
+    # Each begins with jobs that fill it exactly and stay until the test has seen that.
+    filling = {"groups": [5, 3, 2], "queue": [4, 2, 1], "limit": [1, 5, 2]}
+    rng, total = random.Random(1), 0
+    with transaction.atomic():
+        for label, options in kinds.items():
+            for n, cost in enumerate(filling[label] + rng.choices([1, 1, 2, 3, 5], k=25)):
+                handler, arguments = (latched, {}) if n < 3 else (noted, {"seconds": rng.random() / 50})
+                handler.using(cost_units=cost, **options(n)).dispatch(label=label, cost=cost, **arguments)
+                total += 1
+    until(lambda: len(journal.entries("start")) >= 9)
+    journal.release("go")
+    until(lambda: queuety.stats()["completed"] == total, timeout=60)
+    assert journal.peak(lambda entry: entry.cost, label="groups") == 10
+    assert journal.peak(lambda entry: entry.cost, label="queue") == 7
+    assert journal.peak(label="limit") == 3
+    starts = journal.entries("start")
+    assert len(starts) == len({entry.job for entry in starts}) == total
+    # Nine at once is more than one pool has slots for.
+    assert all({process.pid for process in pool.family()} & {entry.pid for entry in starts} for pool in pools)
+    assert not any("Traceback" in pool.log for pool in pools)
+
+
+def test_use_returns_to_zero_after_a_timeout_a_kill_and_a_cancel(start_pool):
+    limited = latched.using(concurrency_group="g", concurrency_limit=1, max_attempts=1)
+    ids = [limited.using(timeout=0.3).dispatch(), limited.dispatch(), limited.dispatch()]
+    last = echo.using(concurrency_group="g", concurrency_limit=1).dispatch()
+    start_pool("--workers", 2, WORKER_SHUTDOWN_GRACE=0.2)
+    (start,) = until(lambda: journal.entries("start", job=ids[1]))
+    psutil.Process(start.pid).send_signal(signal.SIGKILL)
+    until(lambda: journal.entries("start", job=ids[2]))
+    queuety.cancel_job(ids[2])
+    until(lambda: queuety.job_status(last).status == "completed")
+    assert [queuety.job_status(job_id).status for job_id in ids] == ["buried", "buried", "cancelled"]
+    assert queuety.capacity() == []
+
+
+@pytest.mark.vendor("postgresql", "mysql")
+def test_racing_claims_lose_no_wake_up(transactional_db, settings):
+    """There is no sweep here, so a lane that no claim reopens is never run."""
+    settings.QUEUETY_RESOURCE_GROUP_COST_BUDGETS = budgets = {"p": 6, "r": 5, "t0": 4, "t1": 4, "t2": 4}
+    serve()
+    rng, jobs = random.Random(2), {}
+    for _ in range(120):
+        groups, cost = rng.sample(list(budgets), rng.randint(1, 3)), rng.choice([1, 1, 2, 4])
+        after = rng.choice([None] * 9 + list(jobs)[-1:])
+        options = {"concurrency_group": groups, "cost_units": cost, "queue": rng.choice("ab"), "after": after}
+        jobs[echo.using(**options).dispatch()] = dict.fromkeys(groups, cost)
+    use, ran, lock, stop = Counter(), [], threading.Lock(), threading.Event()
+
+    def run(hand):
+        try:
+            while not stop.is_set():
+                ended = list(hand.running)[:1]
+                if not ended and not hand.wants_turn():
+                    due.promote()
+                    stop.wait(0.005)
+                    continue
+                with lock:
+                    for job_id in ended:
+                        use.subtract(jobs[job_id])
+                for job_id in hand.turn(*map(hand.outcome, ended)):
+                    with lock:
+                        use.update(jobs[job_id])
+                        ran.append(job_id)
+                        assert all(use[group] <= units for group, units in budgets.items())
+        finally:
+            stop.set()
+            connection.close()
+
+    with ThreadPoolExecutor(5) as threads:
+        hands = [Hand(), Hand(slots=3), Hand("a"), Hand("b", "a", slots=2), Hand("b")]
+        results = threads.map(run, hands)
+        try:
+            until(lambda: stop.is_set() or len(ran) >= len(jobs), timeout=60)
+        finally:
+            stop.set()
+        list(results)
+    assert sorted(ran) == list(jobs)
