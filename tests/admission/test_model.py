@@ -92,13 +92,14 @@ class Model:
         """The jobs that fit even if every job ahead keeps its place under all the limits that stop it."""
         taken, closed = list(self.running.values()), set()
         for job in self.in_line():
-            use = self.use(taken)
+            use, real = self.use(taken), self.use(self.running.values())
             stops = {
                 key for key, amount, most in self.demands(job) if key in closed or use[key] + amount > most
             }
             closed |= stops
-            if not stops:
+            if all(real[key] + amount <= most for key, amount, most in self.demands(job)):
                 taken.append(job)
+            if not stops:
                 yield job
 
 
