@@ -13,7 +13,9 @@ from queuety.admission.terms import TERMS_COLUMNS, Candidate, Refusal, Terms, te
 
 COLUMNS = f"id, urgency, head_id, cost_units, gate, is_open, reason, due_at, {TERMS_COLUMNS}"
 WIDTH = 15
-ANY_OPEN_SQL = "EXISTS (SELECT 1 FROM queuety_lane WHERE is_open = TRUE)"
+# The order keeps a planner on the index when its statistics say that a scan would soon find an open lane.
+FIRST_SQL = "(SELECT 1 FROM queuety_lane WHERE {} ORDER BY urgency, head_id LIMIT 1)"
+ANY_OPEN_SQL = FIRST_SQL.format("is_open = TRUE")
 
 
 @dataclass(slots=True, eq=False)

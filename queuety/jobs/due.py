@@ -30,7 +30,7 @@ def glance(queues: Sequence[str] = (), refused: Collection[int] = ()) -> Glance:
     for queue in (*queues,) or (None,):
         source, own = candidates.ready_source(queue)
         open_test, more = lanes.open_test(queue, refused)
-        tests += [f"(SELECT 1 {source} LIMIT 1)", f"(SELECT 1 FROM queuety_lane WHERE {open_test} LIMIT 1)"]
+        tests += [f"(SELECT 1 {source} LIMIT 1)", lanes.FIRST_SQL.format(open_test)]
         params += own + more
     ((work, job_due, lane_due, now, revision),) = sql.fetch(
         f"SELECT COALESCE({', '.join(tests)}), (SELECT run_at {_scheduled()} ORDER BY run_at LIMIT 1), "
