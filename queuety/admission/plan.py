@@ -128,7 +128,9 @@ class Plan:
         if not self._holds((*gates, terms.guard)):
             self._keep_place(lane, gates)
             return
-        if lane.is_stale and not self._advance(lane):
+        if lane.is_stale:
+            # Its next job must not inherit the place of the one that left.
+            self._revisit(lane)
             return
         refusal = self.ledger.refusal(terms, lane.cost)
         if refusal and refusal.reason == "over_budget" and lane.id == terms.lane:
@@ -178,21 +180,17 @@ class Plan:
             self._park(jobs.popleft(), refusal)
         self._revisit(lane)
 
-    def _advance(self, lane: Lane) -> bool:
-        """Has the lane stand for its first remaining job. False if it has none."""
+    def _revisit(self, lane: Lane) -> None:
+        """Has the lane stand for its first remaining job, at that job's place in the order."""
         if lane.id not in self._loaded:
             first, more = self.load(lane.id)
             self._loaded[lane.id] = deque(first), more
         jobs, _ = self._loaded[lane.id]
         if jobs:
             lane.lead_with(jobs[0])
+            self._at(lane.key, self._visit, lane)
         else:
             lane.is_empty = True
-        return bool(jobs)
-
-    def _revisit(self, lane: Lane) -> None:
-        if self._advance(lane):
-            self._at(lane.key, self._visit, lane)
 
     def _offer(self, job: Candidate, gates: tuple[str, ...]) -> Refusal | bool:
         verdict = self.taker.offer(job, bool(gates))
@@ -226,7 +224,7 @@ class Plan:
     def _keep_place(self, lane: Lane, gates: tuple[str, ...]) -> None:
         """Without all its locks a lane cannot move, but it is not passed either."""
         refusal = self.ledger.refusal(lane.terms, lane.cost)
-        if refusal and refusal.gate and refusal.gate == lane.gate and not lane.is_open:
+        if refusal and refusal.gate and refusal.gate == lane.gate and not (lane.is_open or lane.is_stale):
             self.ledger.close(refusal)
             return
         self.needs.update((*gates, lane.terms.guard))

@@ -130,6 +130,17 @@ def test_a_waiting_job_that_can_no_longer_start_gives_up_its_place(cause, commit
     assert Hand("default").fill() == [light]
 
 
+def test_the_next_job_of_a_lane_does_not_inherit_a_cancelled_jobs_place(committed):
+    serve()
+    budget("g", 4)
+    _, cancelled, light, _ = job(), job(cost=4, handler=noted), job(), job(cost=4, handler=noted)
+    hand = Hand(slots=9)
+    hand.fill()
+    with committed():
+        queuety.cancel_job(cancelled)
+    assert hand.fill() == [light]
+
+
 def test_lanes_behind_those_that_move_to_another_gate_are_not_forgotten():
     serve()
     budget("g", 1)

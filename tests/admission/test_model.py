@@ -111,9 +111,13 @@ class History:
         self.hands = [Hand(*queues, slots=self.random.choice([1, 1, 3, 6])) for queues in crews[seed % 3]]
         self.queues = ["a", "a", "b", *["unserved"] * (seed % 3 > 0)]
         serve(*SERVED)
-        for group, units in (("p", 6), ("t:*", 4)):
-            queuety.set_budget(group=group, cost_units=units)
-            self.model.budgets["group", group] = units
+        self.set_budget("group", "p", 6)
+        self.set_budget("group", "t:*", 4)
+        self.set_budget("queue", "a", self.random.choice([None, 6, 12]))
+
+    def set_budget(self, kind, name, units):
+        queuety.set_budget(**{kind: name}, cost_units=units)
+        self.model.budgets[kind, name] = units
 
     def dispatch(self):
         pick = self.random.choice
@@ -158,9 +162,9 @@ class History:
         kind, name = self.random.choice(
             [("queue", "a"), *(("group", name) for name in ("p", "r", "t:*", "t:0"))]
         )
-        units = self.random.choice([None, 2, 4, 6, 12])
-        queuety.set_budget(**{kind: name}, cost_units=units)
-        self.model.budgets[kind, name] = units
+        # A queue's first budget does need the sweep: a job claimed before it takes no gate when it ends.
+        if kind == "group" or self.model.budgets[kind, name]:
+            self.set_budget(kind, name, self.random.choice([None, 2, 4, 6, 12]))
 
     def settle(self):
         for _ in range(100):
