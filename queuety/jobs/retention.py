@@ -1,10 +1,10 @@
 """Removing old rows in small transactions, through the ORM so that the project's foreign keys are heard."""
 
 from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
 from typing import Any
 
 from django.db import IntegrityError
-from django.db.models import Q
 
 from queuety import clock, db, states, tables
 from queuety.jobs import dependencies
@@ -21,21 +21,29 @@ class Purge:
         self.rows = rows
         self.remove = remove
         self.batch = batch
-        self.passed = Q()
+        self.reached: datetime | None = None
+        # The rows that finished at that very moment and could not be removed.
+        self.kept: list[int] = []
         self.removed = 0
 
     def step(self) -> bool:
         """Returns whether there may be more."""
-        oldest = self.rows.filter(self.passed).order_by("finished_at", "id").values_list("id", "finished_at")
-        found = db.patient(list)(oldest[: self.batch])
+        rows = self.rows
+        if self.reached is not None:
+            rows = rows.filter(finished_at__gte=self.reached).exclude(id__in=self.kept)
+        # With id in the order, which the index lacks, a planner may sort every old row for each batch.
+        found = db.patient(list)(rows.order_by("finished_at").values_list("id", "finished_at")[: self.batch])
         if not found:
             return False
         try:
-            self.removed += self._remove_unprotected([row_id for row_id, _ in found])
+            removed = self._remove_unprotected([row_id for row_id, _ in found])
         except Unfinished:
             return True
-        last_id, last_time = found[-1]
-        self.passed = Q(finished_at__gte=last_time) & ~Q(finished_at=last_time, id__lte=last_id)
+        self.removed += removed
+        if found[-1][1] != self.reached:
+            self.reached, self.kept = found[-1][1], []
+        if removed < len(found):
+            self.kept += [row_id for row_id, moment in found if moment == self.reached]
         return True
 
     def _remove_unprotected(self, ids: Sequence[int]) -> int:

@@ -66,8 +66,8 @@ def _forget_statistics(transactional_db):
 
 
 @db.transactional
-def insert(handler, count=MANY, **columns):
-    enqueue.insert([handler.blueprint.row()] * count, columns)
+def insert(handler, **columns):
+    enqueue.insert([handler.blueprint.row()] * MANY, columns)
 
 
 def fill_tables():
@@ -77,8 +77,7 @@ def fill_tables():
     noted.using(concurrency_group="provider").dispatch_many([{}] * MANY)
     echo.using(concurrency_group=["provider", "t:{value}"]).dispatch_many({"value": n} for n in range(MANY))
     Hand().fill()
-    for _ in range(MANY // 200):  # a batch's jobs finish at one moment
-        insert(echo, 200, state=states.COMPLETED, finished_at=clock.sql(-60))
+    insert(echo, state=states.COMPLETED, finished_at=clock.sql(-60))
     insert(echo, state=states.SCHEDULED, run_at=clock.sql(86400))
     insert(echo.using(queue="backlog", priority=-1))
     assert tables.Lane.objects.count() > MANY

@@ -102,7 +102,13 @@ def test_racing_claims_lose_no_wake_up(transactional_db, settings):
         hands = [Hand(), Hand(slots=3), Hand("a"), Hand("b", "a", slots=2), Hand("b")]
         results = threads.map(run, hands)
         try:
-            until(lambda: stop.is_set() or len(ran) >= len(jobs), timeout=60)
+            until(lambda: stop.is_set() or len(ran) >= len(jobs), timeout=8)
+        except AssertionError:
+            from queuety import tables
+            print(len(ran), [(h.turns,h.again,h.claimer.gates,list(h.running)) for h in hands])
+            print(*tables.Lane.objects.order_by("head_id").values_list("head_id","cost_units","queue","group_1","group_2","group_3","gate","is_open","detail")[:14],sep="\n")
+            print(list(tables.Job.objects.exclude(state=7).order_by("id").values_list("id","state","after_id")[:40]))
+            raise
         finally:
             stop.set()
         list(results)
