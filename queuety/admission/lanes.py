@@ -73,7 +73,8 @@ def _from_rows(rows: Iterable[Sequence[Any]]) -> list[Lane]:
 
 def open_test(queue: str | None, refused: Collection[int]) -> tuple[str, list[str]]:
     """The open lanes that a worker could take from, leaving out the demands that it has refused."""
-    test = "is_open = TRUE" + ("" if queue is None else " AND queue = %s")
+    # Behind CASE the queue does not look rare, which would have PostgreSQL scan and sort all the lanes.
+    test = "is_open = TRUE" + ("" if queue is None else " AND CASE WHEN queue = %s THEN TRUE END")
     if refused:
         test += f" AND NOT (demand {db.dialect().among(refused)})"
     return test, [] if queue is None else [queue]
@@ -153,7 +154,7 @@ def _remove(ids: list[int]) -> None:
     if not ids:
         return
     sql = db.dialect()
-    # A job that another transaction has locked was not seen, yet may stay. Its lane is left to the sweep.
+    # A job that another transaction has locked was not seen, yet may stay. Workers look at its lane again.
     parked = f"SELECT 1 FROM queuety_job j{sql.using('queuety_job_parked')} WHERE j.state = {states.PARKED}"
     rows = sql.fetch(
         f"SELECT l.id FROM queuety_lane l WHERE l.id {sql.among(ids)} "
@@ -161,6 +162,6 @@ def _remove(ids: list[int]) -> None:
     )
     kept = {row[0] for row in rows}
     if kept:
-        sql.execute(f"UPDATE queuety_lane SET is_open = FALSE, gate = NULL WHERE id {sql.among(kept)}")
+        sql.execute(f"UPDATE queuety_lane SET is_open = TRUE, reason = NULL WHERE id {sql.among(kept)}")
     if gone := set(ids) - kept:
         sql.execute(f"DELETE FROM queuety_lane WHERE id {sql.among(gone)}")

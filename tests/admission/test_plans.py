@@ -16,8 +16,8 @@ from tests.testapp.jobs import echo, noted
 MANY = 4000
 FEW = MANY // 4
 READ_SO_FAR = {
-    "postgresql": "SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE 'queuety%'",
-    "mysql": "SHOW SESSION STATUS WHERE Variable_name REGEXP '^Handler_(read_(next|prev|rnd_next)|icp_attempts)'",
+    "postgresql": "SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ 'queuety'",
+    "mysql": "SHOW STATUS WHERE Variable_name REGEXP '^Handler_(read_(next|prev|rnd_next)|icp_attempts)'",
 }
 
 

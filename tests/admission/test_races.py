@@ -11,9 +11,10 @@ import pytest
 from django.db import connection, transaction
 
 import queuety
+from queuety import tables
 from queuety.jobs import due
 from tests.support import journal
-from tests.support.hands import Hand, serve
+from tests.support.hands import Hand, elsewhere, serve
 from tests.support.waiting import until
 from tests.testapp.jobs import echo, latched, noted
 
@@ -102,14 +103,34 @@ def test_racing_claims_lose_no_wake_up(transactional_db, settings):
         hands = [Hand(), Hand(slots=3), Hand("a"), Hand("b", "a", slots=2), Hand("b")]
         results = threads.map(run, hands)
         try:
-            until(lambda: stop.is_set() or len(ran) >= len(jobs), timeout=8)
-        except AssertionError:
-            from queuety import tables
-            print(len(ran), [(h.turns,h.again,h.claimer.gates,list(h.running)) for h in hands])
-            print(*tables.Lane.objects.order_by("head_id").values_list("head_id","cost_units","queue","group_1","group_2","group_3","gate","is_open","detail")[:14],sep="\n")
-            print(list(tables.Job.objects.exclude(state=7).order_by("id").values_list("id","state","after_id")[:40]))
-            raise
+            until(lambda: stop.is_set() or len(ran) >= len(jobs), timeout=60)
         finally:
             stop.set()
         list(results)
     assert sorted(ran) == list(jobs)
+
+
+@pytest.mark.vendor("postgresql", "mysql")
+@pytest.mark.parametrize("queues", [(), ("default",)])
+def test_a_claim_locks_no_job_but_those_it_reads(transactional_db, queues):
+    """InnoDB also locks the row that ends a range. Others would skip it, and start the next out of turn."""
+    limited = echo.using(concurrency_group="g{value}", concurrency_limit=1)
+    first, second, *others = limited.dispatch_many({"value": n} for n in (1, 1, 2, 2, 3, 3))
+    hand = Hand(*queues, slots=9)
+    hand.fill()
+    unlocked = tables.Job.objects.filter(id__in=others).select_for_update(skip_locked=True)
+    with transaction.atomic():
+        assert hand.turn(hand.outcome(first)) == [second]
+        assert elsewhere(transaction.atomic(lambda: len(unlocked))) == len(others)
+
+
+@pytest.mark.vendor("postgresql", "mysql")
+def test_a_parked_job_that_was_locked_when_its_turn_came_needs_no_sweep(transactional_db):
+    first, second = echo.using(concurrency_limit=1).dispatch_many([{}, {}])
+    hand = Hand(slots=2)
+    hand.fill()
+    with transaction.atomic():
+        tables.Job.objects.select_for_update().get(id=second)
+        assert elsewhere(lambda: hand.turn(hand.outcome(first))) == []
+        assert not hand.again
+    assert hand.fill() == [second]

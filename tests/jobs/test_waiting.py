@@ -44,7 +44,7 @@ def test_backoff(kind, sentence):
         ({"queue": "paused"}, "queue_paused: Queue 'paused' is paused."),
         ({"after": True}, "dependency: It runs after job {}, which is processing."),
         ({"concurrency_limit": 1}, "concurrency_limit: Group 'openai' has 1 running; this job's limit is 1."),
-        ({"rate_limit": (1, 60)}, "rate_limit: Group 'openai' has started 1 jobs in 60 s; the limit is 1."),
+        ({"rate_limit": (1, 60)}, "rate_limit: Group 'openai' has used 1 of its 1 starts per 60 s."),
         ({"cost_units": 5}, "group_budget: Group 'openai' has 10 of 12 cost units in use; this job needs 5."),
         ({"cost_units": 13}, "over_budget: Group 'openai' has a budget of 12 cost units; this job needs 13."),
         (
@@ -72,7 +72,8 @@ def test_a_job_that_fits_but_is_behind_another_says_so():
     *_, light = (echo.using(concurrency_group="g", cost_units=cost).dispatch() for cost in (5, 10, 1))
     Hand(slots=3).fill()
     assert why(light) == (
-        "group_budget: Group 'g' has 5 of 10 cost units in use; this job needs 1. A job ahead of it goes first."
+        "group_budget: Group 'g' has 5 of 10 cost units in use; this job needs 1. "
+        "A job ahead of it goes first."
     )
 
 
