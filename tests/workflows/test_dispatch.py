@@ -1,0 +1,159 @@
+import contextlib
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.db import transaction
+
+import queuety
+from queuety.jobs import duties, inline
+from queuety.jobs.claim import Claimer, new_id
+from queuety.jobs.desk import Desk, Judge
+from queuety.jobs.execute import Executor
+from queuety.models import Job, Workflow, WorkflowEvent, WorkflowKey
+from queuety.testing import drain
+from tests.workflows.handlers import broken, count, double, first, on_item
+from tests.workflows.helpers import finished, flow, status
+
+pytestmark = pytest.mark.django_db
+
+one = flow.then(first)
+
+
+def test_a_used_key_returns_the_first_run_even_if_it_failed_or_has_another_name(caplog):
+    broken.add("first")
+    run = finished(one.version("v1").idempotency_key("k"), {"a": 1})
+    assert (run.status, run.idempotency_key, run.definition_version) == ("failed", "k", "v1")
+    assert one.idempotency_key("k").dispatch({"a": 2}) == run.id
+    assert queuety.workflow("other").then(first).idempotency_key("k").dispatch() == run.id
+    assert "'other' reuses the idempotency key" in caplog.text
+    assert (Workflow.objects.count(), status(run.id)) == (1, run)
+    assert WorkflowKey._meta.db_table == "queuety_workflow_dispatch_keys"
+
+
+def test_keys_compare_exactly_and_apart_from_those_of_jobs():
+    first.using(idempotency_key="a").dispatch({})
+    assert len({one.idempotency_key(key).dispatch() for key in ("a", "A", "á", "a ")}) == 4
+
+
+def test_a_dispatch_that_is_rolled_back_leaves_nothing():
+    with contextlib.suppress(KeyError), transaction.atomic():
+        flow.start_workflows("items", one).then(first).idempotency_key("k").dispatch({"items": [1]})
+        raise KeyError
+    assert [model.objects.count() for model in (Workflow, WorkflowEvent, WorkflowKey, Job)] == [0] * 4
+
+
+@pytest.mark.parametrize("state", [[1], "text", {"a": {1}}, {1: 2}])
+def test_a_state_that_cannot_be_stored_is_refused(state):
+    with pytest.raises(queuety.InvalidPayload):
+        one.dispatch(state)
+
+
+def test_adispatch_and_the_public_model():
+    run_id = async_to_sync(one.adispatch)({"a": 1})
+    assert Workflow.objects.with_status("running").get().finished_at is None
+    drain()
+    row = Workflow.objects.with_status("completed", "failed").get()
+    assert (row.id, row.finished_at >= row.created_at) == (run_id, True)
+    with pytest.raises(queuety.InvalidOptions):
+        Workflow.objects.with_status("done")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        status,
+        queuety.cancel_workflow,
+        queuety.workflow_timeline,
+        queuety.export_workflow,
+        queuety.fork_workflow,
+        queuety.approve_workflow,
+        queuety.workflow_artifacts,
+    ],
+)
+def test_an_unknown_id_is_not_found(call):
+    for unknown in (10**12, None, "x", 2**70):
+        with pytest.raises(queuety.NotFound):
+            call(unknown)
+
+
+class Hasty(Judge):
+    def pace(self, terms):
+        return 0.0
+
+
+def batch_of_outcomes():
+    """Claims and runs all the ready jobs as one batch, as a worker does with very quick handlers."""
+    judge, claimer = Hasty(), Claimer()
+    claimer.turn([], Desk(judge, 1, 500), new_id())
+    claimer.window = 500
+    turn = claimer.turn([], Desk(judge, 1, 500), new_id())
+    executor = Executor(judge, inline._is_cancelled)
+    return [executor.run(attempt) for attempt in executor.prepare(turn.batches[0], turn.token)]
+
+
+def statements(captured):
+    return [
+        query["sql"]
+        for query in captured
+        if "SAVEPOINT" not in query["sql"] and "gate_lock" not in query["sql"]
+    ]
+
+
+@pytest.fixture
+def recorded(django_assert_max_num_queries):
+    def record(outcomes):
+        with django_assert_max_num_queries(100) as captured, queuety.db.atomic():
+            queuety.jobs.record.record(outcomes, hopeful=True)
+        return [sql for sql in statements(captured) if "last_insert_rowid" not in sql and "@@" not in sql]
+
+    return record
+
+
+def test_a_batch_of_steps_takes_a_fixed_number_of_statements(recorded):
+    ids = [flow.then(count).then(count).dispatch({"n": n}) for n in range(50)]
+    assert len(recorded(batch_of_outcomes())) == 7
+    assert len(recorded(batch_of_outcomes())) == 7
+    assert [status(each).state["n"] for each in ids] == list(range(2, 52))
+
+
+def test_the_end_of_branches_neither_reads_nor_writes_a_large_state(recorded):
+    run_id = flow.for_each("items", double, "out").dispatch({"items": list(range(60)), "pad": "x" * 20_000})
+    *most, final = batch_of_outcomes()
+    executed = recorded(most)
+    assert len(executed) == 5
+    assert not any("xxxx" in sql or '"state"' in sql.replace("`", '"') for sql in executed)
+    recorded([final])
+    assert len(status(run_id).state["out"]) == 60
+
+
+def test_a_branch_that_reports_twice_counts_once():
+    run_id = flow.for_each("items", double, "out").dispatch({"items": [1, 2]})
+    one_branch, other = batch_of_outcomes()
+    for outcomes in ([one_branch], [one_branch], [other, other]):
+        assert status(run_id).status == "running"
+        Claimer().turn(outcomes, Desk(Judge(), 0), new_id())
+    assert (status(run_id).status, status(run_id).budget["cost_units"]) == ("completed", 2)
+
+
+def test_children_start_in_bulk_and_their_ends_do_not_reread_the_others(
+    recorded, django_assert_max_num_queries
+):
+    workflow = flow.start_workflows("items", flow.then(on_item), "ids").wait_for_workflows(
+        "ids", result_key="out"
+    )
+    with django_assert_max_num_queries(20):
+        run_id = workflow.dispatch({"items": list(range(100))})
+    *most, final = batch_of_outcomes()
+    executed = recorded(most)
+    assert len(executed) == 9
+    assert not any("status, error, state_bytes" in sql for sql in executed)
+    recorded([final])
+    assert len(status(run_id).state["out"]) == 100
+
+
+def test_waiting_runs_cost_an_idle_pool_one_read(django_assert_num_queries):
+    finished(flow.start_workflows("items", flow.wait_for_signal("go", timeout=3600)), {"items": [0] * 200})
+    (timer,) = [each for each in duties.timers if isinstance(each, queuety.workflows.timers.Timer)]
+    with django_assert_num_queries(1):
+        assert 3500 < timer.due_in() <= 3600
+    assert not Job.objects.exists()
