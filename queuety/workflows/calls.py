@@ -5,15 +5,17 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from queuety import db
 from queuety.admission.terms import Candidate
 from queuety.jobs.context import Attempt
 from queuety.jobs.handlers import Handler
 from queuety.jobs.owners import Call
 from queuety.workflows import definition, slots, snapshots, streams
-from queuety.workflows.run import ENDED, INLINE_STATE
+from queuety.workflows.rows import select
+from queuety.workflows.run import ENDED, STATE_IF_SMALL
 from queuety.workflows.shared_state import SharedState
 from queuety.workflows.steps.branches import Branches
+
+COLUMNS = f"{STATE_IF_SMALL}, visit, definition_digest, status, position, progress"
 
 # The large states of this process's last batch, by their visit's stamp, for the branches that follow.
 _recent: dict[int, SharedState] = {}
@@ -57,19 +59,12 @@ def _call(
 
 def _scenes(run_ids: set[int]) -> dict[int, Scene]:
     global _recent
-    sql = db.dialect()
-    rows = sql.fetch(
-        f"SELECT id, CASE WHEN state_bytes <= {INLINE_STATE} THEN state END, visit, definition_digest, "
-        f"status, position, progress FROM queuety_workflow WHERE id {sql.among(run_ids)}"
-    )
+    rows = select(COLUMNS, run_ids)
     stamps = {row[0]: json.loads(row[6] or "{}").get("stamp") for row in rows}
     known = _recent
     unread = [row[0] for row in rows if row[1] is None and stamps[row[0]] not in known]
-    texts = {}
-    if unread:
-        # The progress shows whether the step has ended between the two reads.
-        select = f"SELECT id, visit, progress, state FROM queuety_workflow WHERE id {sql.among(unread)}"
-        texts = {(run_id, visit, bool(progress)): text for run_id, visit, progress, text in sql.fetch(select)}
+    # The visit and the progress show whether the step has ended between the two reads.
+    texts = {(row[0], row[1], bool(row[2])): row[3] for row in select("visit, progress, state", unread)}
     scenes, recent = {}, {}
     for run_id, text, visit, digest, status, position, progress in rows:
         stamp = stamps[run_id]

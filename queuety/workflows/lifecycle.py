@@ -39,7 +39,8 @@ def fail(run: Run, cause: Exception | str) -> None:
         budgets.announce(cause, tables.Workflow, workflow_id=run.id)
     _send(signals.workflow_failed, run, error=error)
     subject = f"Workflow {run.id} ({printable(run.definition.name)})"
-    db.after_commit(lambda: logger.error("%s failed. %s", subject, error, extra={"workflow_id": run.id}))
+    fields = {"workflow_id": run.id, "job_id": run.progress.get("job")}
+    db.after_commit(lambda: logger.error("%s failed. %s", subject, error, extra=fields))
     if run.definition.options.get("compensate_on_failure"):
         aftermath.compensate(run)
 

@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 ENDED = ("completed", "failed", "cancelled")
 # A larger state is read only if it is needed, which the end of a branch does not.
-INLINE_STATE = 16_384
+STATE_IF_SMALL = "CASE WHEN state_bytes <= 16384 THEN state END"
+# What `from_row` takes, after the id.
 COLUMNS = (
-    "id, definition_digest, root_id, parent_id, tree_id, status, position, visit, error, undoing, due_at, "
+    "definition_digest, root_id, parent_id, tree_id, status, position, visit, error, undoing, due_at, "
     "deadline_at, tree_cost_units, tree_reserved_units, wake_at, progress, "
-    f"CASE WHEN state_bytes <= {INLINE_STATE} THEN state END, {', '.join(budgets.COLUMNS)}"
+    f"{STATE_IF_SMALL}, {', '.join(budgets.COLUMNS)}"
 )
 _dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 

@@ -14,6 +14,7 @@ from queuety.conf import settings
 from queuety.jobs import enqueue
 from queuety.workflows import definition as definitions
 from queuety.workflows.definition import Definition
+from queuety.workflows.rows import select
 from queuety.workflows.run import COLUMNS, Run
 
 
@@ -33,13 +34,10 @@ class Session:
     def lock(self, run_ids: Collection[int], *, wait: bool = True) -> list[int]:
         """Locks those runs' families. Call it once. Returns the runs that exist and are now locked."""
         sql = db.dialect()
-        roots = dict(
-            sql.fetch(f"SELECT id, COALESCE(root_id, id) FROM queuety_workflow WHERE id {sql.among(run_ids)}")
-        )
+        roots = dict(select("COALESCE(root_id, id)", run_ids))
         if roots:
-            mode = sql.lock_rows if wait else sql.skip_locked
-            rows = sql.fetch(
-                f"SELECT id FROM queuety_workflow WHERE id {sql.among(set(roots.values()))} ORDER BY id{mode}"
+            rows = select(
+                "1", set(roots.values()), f" ORDER BY id{sql.lock_rows if wait else sql.skip_locked}"
             )
             self.roots = {row[0] for row in rows}
             self._stand_in_for_deleted(set(roots.values()) - self.roots)
@@ -55,10 +53,9 @@ class Session:
             self.roots.add(root_id)
 
     def load(self, run_ids: Iterable[int]) -> None:
-        sql = db.dialect()
         wanted = set(run_ids) - self.runs.keys()
         while wanted:
-            rows = sql.fetch(f"SELECT {COLUMNS} FROM queuety_workflow WHERE id {sql.among(wanted)}")
+            rows = select(COLUMNS, wanted)
             for row in rows:
                 self.runs[row[0]] = Run.from_row(self, definitions.stored(row[1], row[0]), row)
             wanted = {self.runs[row[0]].tree_id or row[0] for row in rows} - self.runs.keys()

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from queuety import db, tables
+from queuety.workflows.rows import select
 from queuety.workflows.run import Run
 
 if TYPE_CHECKING:
@@ -41,11 +42,8 @@ def tell_waiters(session: "Session") -> None:
 
 def linked(run_ids: Collection[int]) -> set[int]:
     """Other runs whose families these need locked. It is read before locking, so it is only a forecast."""
-    sql = db.dialect()
     found = {waiter_id for waiter_id, _, _ in _watches_on(run_ids)}
-    for (progress,) in sql.fetch(
-        f"SELECT progress FROM queuety_workflow WHERE id {sql.among(run_ids)} AND wake_at = 0"
-    ):
+    for _, progress in select("progress", run_ids, " AND wake_at = 0"):
         found.update(json.loads(progress or "{}").get("needs", ()))
     return found
 
@@ -54,5 +52,6 @@ def _watches_on(target_ids: Collection[int]) -> list[tuple[int, int, int]]:
     if not target_ids:
         return []
     sql = db.dialect()
-    select = "SELECT workflow_id, root_id, target_id FROM queuety_workflowwatch"
-    return sql.fetch(f"{select} WHERE target_id {sql.among(target_ids)}")
+    among, ids = sql.among_params(target_ids)
+    query = f"SELECT workflow_id, root_id, target_id FROM queuety_workflowwatch WHERE target_id {among}"
+    return sql.fetch(query, ids, often=True)

@@ -5,10 +5,10 @@ from asgiref.sync import async_to_sync
 from django.db import transaction
 
 import queuety
-from queuety.jobs import duties, inline
+from queuety.jobs import duties
 from queuety.jobs.claim import Claimer, new_id
 from queuety.jobs.desk import Desk, Judge
-from queuety.jobs.execute import Executor
+from queuety.jobs.execute import Executor, prepare
 from queuety.models import Job, Workflow, WorkflowEvent, WorkflowKey
 from queuety.testing import drain
 from tests.workflows.handlers import broken, count, double, first, on_item
@@ -87,8 +87,8 @@ def batch_of_outcomes():
     claimer.turn([], Desk(judge, 1, 500), new_id())
     claimer.window = 500
     turn = claimer.turn([], Desk(judge, 1, 500), new_id())
-    executor = Executor(judge, inline._is_cancelled)
-    return [executor.run(attempt) for attempt in executor.prepare(turn.batches[0], turn.token)]
+    attempts = prepare(turn.batches[0], turn.token, judge, lambda job_id: False)
+    return [Executor().run(attempt) for attempt in attempts]
 
 
 def statements(captured):
@@ -143,6 +143,7 @@ def test_children_start_in_bulk_and_their_ends_do_not_reread_the_others(
     )
     with django_assert_max_num_queries(20):
         run_id = workflow.dispatch({"items": list(range(100))})
+    assert status(run_id).status == "waiting_for_workflows"
     *most, final = batch_of_outcomes()
     executed = recorded(most)
     assert len(executed) == 9

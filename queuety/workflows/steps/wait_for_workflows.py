@@ -6,12 +6,13 @@ The targets are read when the wait begins, and again only when enough of them ha
 
 from typing import Any, NamedTuple
 
-from queuety import codec, db
+from queuety import codec
 from queuety.exceptions import InvalidOptions, InvalidPayload
 from queuety.jobs import options
 from queuety.text import brief, checked_name
 from queuety.workflows import references, watches
 from queuety.workflows.references import MAX_FAN_OUT, Data
+from queuety.workflows.rows import select
 from queuety.workflows.run import ENDED, Run
 from queuety.workflows.steps.base import Done, Step, StepFailed, from_state
 
@@ -79,8 +80,8 @@ class WaitForWorkflows(Step):
             raise StepFailed(f"It needs {needed} of {len(ids)} workflows to complete{_first_loss(lost)}")
         progress.update(wins=needed - len(won), losses=len(ids) - len(lost) - needed + 1)
         if not progress.get("watching"):
-            unlocked = [each.id for each in targets if each.root_id not in run.session.roots]
-            progress["needs"] = unlocked
+            unlocked = {each.root_id: each.id for each in targets if each.root_id not in run.session.roots}
+            progress["needs"] = list(unlocked.values())
             if unlocked:
                 run.owed = True
             else:
@@ -102,7 +103,7 @@ class WaitForWorkflows(Step):
         return ids
 
     def _read(self, run: Run, ids: list[int]) -> list[Target]:
-        rows = {row[0]: row for row in _select("COALESCE(root_id, id), status, error, state_bytes", ids)}
+        rows = {row[0]: row for row in select("COALESCE(root_id, id), status, error, state_bytes", ids)}
         for each in filter(None, map(run.session.runs.get, ids)):
             rows[each.id] = (each.id, each.root_id, each.status, each.error, each.budget.state_bytes)
         return [Target(*rows[each]) for each in ids if each in rows]
@@ -116,7 +117,7 @@ class WaitForWorkflows(Step):
                 f"({run.session.payload_limit:,}). Inherit less state, or wait with result_key=None."
             )
         here = run.session.runs
-        texts = dict(_select("state", [target.id for target in won if target.id not in here]))
+        texts = dict(select("state", [target.id for target in won if target.id not in here]))
         texts |= {target.id: here[target.id].state_text for target in won if target.id in here}
         states = {str(target.id): codec.decode(texts[target.id]) for target in won if target.id in texts}
         return {self.spec["result_key"]: states}
@@ -136,11 +137,6 @@ def _ids(value: Any, what: str) -> list[int]:
         raise InvalidOptions(
             f"{what} must be a workflow's id or a list of them, not {brief(value)}."
         ) from None
-
-
-def _select(columns: str, ids: list[int]) -> list[Any]:
-    sql = db.dialect()
-    return sql.fetch(f"SELECT id, {columns} FROM queuety_workflow WHERE id {sql.among(ids)}") if ids else []
 
 
 def _first_loss(lost: list[Target]) -> str:

@@ -1,0 +1,64 @@
+"""Handlers and middleware for the workflow tests that run real pools."""
+
+import os
+import signal
+
+import queuety
+from queuety import db
+from queuety.workflows.session import Session
+from tests.support import journal
+
+
+@queuety.handler
+def branch(state, item, index):
+    journal.note("branch", item=item)
+    journal.wait_for("go")
+    return item
+
+
+@queuety.handler
+def noted(state):
+    journal.note("step", run=queuety.current().workflow_id)
+
+
+@queuety.handler
+def paid(state, item, index):
+    journal.note("paid", root=state["root"])
+
+
+@queuety.handler
+def launch(state):
+    return {"launched": queuety.workflow("launched").then(launched).dispatch({"root": state["root"]})}
+
+
+@queuety.handler
+def launched(state):
+    journal.note("paid", root=state["root"])
+
+
+def die_once(point, job_id):
+    if point == os.environ["QUEUETYTEST_KILL"] and not journal.entries("killed", victim=job_id):
+        journal.note("killed", victim=job_id)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def mortal(call):
+    """Kills the worker once for each job, at the point that the environment names."""
+    save = Session.save
+    last_job = []
+
+    def save_and_die(session):
+        save(session)
+        if last_job:
+            die_once("before the commit", *last_job)
+            db.after_commit(lambda: die_once("after the commit", *last_job))
+
+    Session.save = save_and_die
+
+    def middleware(context):
+        result = call(context)
+        die_once("in the handler", context.job_id)
+        last_job[:] = [context.job_id]
+        return result
+
+    return middleware
