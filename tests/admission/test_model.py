@@ -9,6 +9,8 @@ import pytest
 
 import queuety
 from queuety import states, tables
+from queuety.jobs.claim import Claimer, new_id
+from queuety.jobs.desk import Desk, Judge
 from queuety.jobs.outcome import DONE, FATAL, RETURNED
 from tests.support.hands import Hand, serve
 from tests.testapp.jobs import echo, noted
@@ -110,6 +112,7 @@ class History:
         crews = ([(), (), ()], [("a",), ("b",), ("b", "a")], [("a", "b"), ("a",)])
         self.hands = [Hand(*queues, slots=self.random.choice([1, 1, 3, 6])) for queues in crews[seed % 3]]
         self.queues = ["a", "a", "b", *["unserved"] * (seed % 3 > 0)]
+        self.counter, self.counter_judge = Claimer(SERVED if seed % 3 else ()), Judge()
         serve(*SERVED)
         self.set_budget("group", "p", 6)
         self.set_budget("group", "t:*", 4)
@@ -136,6 +139,12 @@ class History:
     def claim(self, hand=None, *outcomes):
         for job_id in (hand or self.random.choice(self.hands)).turn(*outcomes):
             self.model.start(job_id)
+
+    def count(self):
+        """As an adaptive pool does, which claims in all but the last step."""
+        turn = self.counter.turn([], Desk(self.counter_judge, 4), new_id(), count_only=True)
+        if turn.again:
+            self.count()
 
     def finish(self, kinds=(DONE, DONE, DONE, FATAL, RETURNED)):
         if busy := [hand for hand in self.hands if hand.running]:
@@ -181,7 +190,7 @@ class History:
 
     def steps(self):
         weights = {self.dispatch: 3, self.claim: 3, self.finish: 9, self.settle: 4, self.cancel: 1.5}
-        weights |= {self.pause_or_resume: 0.7, self.change_budget: 1}
+        weights |= {self.pause_or_resume: 0.7, self.change_budget: 1, self.count: 1}
         yield from self.random.choices(list(weights), list(weights.values()), k=STEPS)
         yield self.settle
         while self.model.running:

@@ -1,5 +1,7 @@
 """Cancelling, retrying, pausing, and jobs that wait for another."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
 from django.db import transaction
 
@@ -157,3 +159,19 @@ def test_a_job_that_completes_while_its_dependent_is_uncommitted_or_being_claime
     hand.finish(other)
     drain(advance=1)
     assert statuses(unsure) == ["completed"]
+
+
+@pytest.mark.vendor("postgresql", "mysql")
+@pytest.mark.django_db(transaction=True)
+def test_a_cancellation_reaches_a_dependent_that_another_transaction_has_locked():
+    first = echo.dispatch()
+    cancel_job(first)
+    second = echo.using(after=first, queue="later").dispatch()
+    third = echo.using(after=second).dispatch()
+    Hand("default").fill()
+    with ThreadPoolExecutor(1) as thread, transaction.atomic():
+        tables.Job.objects.select_for_update().get(id=third)
+        claim = thread.submit(elsewhere, Hand("later").turn)
+        # A claim that skipped the locked job would be done by now.
+        wait([claim], timeout=0.3)
+    assert (claim.result(), statuses(second, third)) == ([], ["cancelled"] * 2)
