@@ -107,7 +107,7 @@ class Slot:
     def __init__(self, memory: mmap.mmap, offset: int, batch_size: int) -> None:
         self.memory = memory
         self.record = SlotRecord.from_buffer(memory, offset)
-        self.ids = (c_int64 * batch_size).from_buffer(memory, offset + ctypes.sizeof(SlotRecord))
+        self.ids: Any = (c_int64 * batch_size).from_buffer(memory, offset + ctypes.sizeof(SlotRecord))
         self.journal = offset + ctypes.sizeof(SlotRecord) + 8 * batch_size
 
     def post(self, token: int, ids: list[int], start_by: float) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from queuety import clock, tables
 from queuety.admission import profiles
@@ -41,8 +41,9 @@ def _round(age: float) -> Iterator[object]:
         tables.RateStart.objects.filter(expires_at__lt=clock.Now()),
         tables.HandlerTelemetry.objects.filter(recorded_at__lt=clock.Now(-telemetry_age)),
     )
-    steps = [functools.partial(retention.remove_some, rows) for rows in expired]
+    steps: list[Callable[[], int]] = [functools.partial(retention.remove_some, rows) for rows in expired]
     purges = [purge(status, age) for purge in duties.purges.values() for status in ("completed", "cancelled")]
-    for step in (*steps, *(purge.step for purge in purges if age)):
+    steps += [purge.step for purge in purges if age]
+    for step in steps:
         while step():
             yield True

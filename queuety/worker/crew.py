@@ -20,6 +20,7 @@ from queuety.worker.loop import Worker
 logger = logging.getLogger("queuety.worker")
 
 LONGEST_BACKOFF = 30.0
+SHORTEST_PATIENCE = 5.0
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Member:
 
 def patience() -> float:
     """Seconds that a healthy process may take to start, or to hear from the database."""
-    return max(settings.STALE_TIMEOUT, 5.0)
+    return max(settings.STALE_TIMEOUT, SHORTEST_PATIENCE)
 
 
 def _work(config: PoolConfig, board: Board, seat_number: int) -> None:

@@ -40,7 +40,7 @@ def pause_after(idle_for: float, longest: float) -> float:
 
 
 class TimedDesk(Desk):
-    """A batch's deadline counts from the commit, not from the end of the receivers and imports that follow."""
+    """A batch's deadline counts from the commit, not from after the receivers and imports that follow."""
 
     def clear(self) -> None:
         super().clear()

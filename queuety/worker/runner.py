@@ -66,14 +66,14 @@ def run(batch: Batch, executor: Executor) -> None:
             break
         record.deadline = began + (attempt.job.terms.options.get("timeout", default_timeout) or math.inf)
         outcome = executor.run(attempt)
+        if outcome.kind:
+            _drop_broken_connections()
         record.deadline = math.inf
         batch.outcomes.append(outcome)
         batch.seconds.append(clock() - began)
         if (outcome.kind or outcome.text) and not slot.note(position, outcome.kind, outcome[3:]):
             break
         record.finished = position + 1
-        if outcome.kind:
-            _drop_broken_connections()
     batch.outcomes += [
         Outcome(each.job, each.token, RETURNED) for each in batch.attempts[len(batch.seconds) :]
     ]

@@ -27,6 +27,12 @@ def environment(env=None, **settings):
     }
 
 
+def launcher(*statements):
+    """For `start_pool(launcher=...)`: runs the statements first, in the supervisor that workers fork from."""
+    start = "from django.core.management import execute_from_command_line as main; main()"
+    return sys.executable, "-c", "\n".join([*statements, start])
+
+
 class Pool:
     def __init__(self, log_path, *flags, env=None, launcher=(sys.executable, "-m", "django"), **settings):
         self.log_path = log_path

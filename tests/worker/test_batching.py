@@ -1,0 +1,113 @@
+"""Jobs that are claimed ahead: nobody should be able to tell but by the speed."""
+
+import pytest
+
+import queuety
+from queuety import tables
+from tests.support import journal
+from tests.support.pools import launcher
+from tests.support.waiting import until
+from tests.testapp.jobs import echo
+from tests.worker.handlers import act
+from tests.worker.support import ALL_QUICK, labels, reaches, standing, starts
+
+COUNT, ODD = 40, 20
+NO_SPLIT = "from queuety.worker import stand_in; stand_in.SPLIT_AFTER = 600"
+each_way = pytest.mark.parametrize("threads", [1, 2], ids=["plain", "threads"])
+
+
+def dispatch(odd_act, **options):
+    """Quick jobs, with one in their midst that is not."""
+    arguments = ({"label": n, "acts": [odd_act] if n == ODD else []} for n in range(COUNT))
+    return act.using(**options).dispatch_many(arguments)
+
+
+def was_claimed(job_id):
+    return tables.Job.objects.get(id=job_id).worker_id is not None
+
+
+@pytest.mark.parametrize("size", [500, 1])
+def test_quick_jobs_come_to_be_claimed_together_unless_the_batch_size_is_one(start_pool, size):
+    count = 300 if size > 1 else 30
+    echo.dispatch_many({"value": number} for number in range(count))
+    pool = start_pool("--once", WORKER_BATCH_SIZE=size)
+    assert pool.wait() == 0
+    assert list(tables.Job.objects.order_by("id").values_list("result", "attempts")) == [
+        (str(number), 1) for number in range(count)
+    ]
+    assert (" jobs from " in pool.log) == (size > 1)
+
+
+@each_way
+@pytest.mark.parametrize("odd_act", ["wait", "hold the GIL"])
+def test_a_slow_job_keeps_neither_finished_nor_unstarted_jobs_of_its_batch(start_pool, odd_act, threads):
+    jobs = dispatch(odd_act)
+    start_pool("--threads", threads, launcher=launcher(ALL_QUICK))
+    starts(1, label=ODD)
+    until(lambda: queuety.stats()["processing"] <= threads)
+    assert was_claimed(jobs[ODD + 1])
+    if threads == 1:
+        expected = [("completed", 1)] * ODD + [("processing", 1)] + [("pending", 0)] * (COUNT - ODD - 1)
+        assert [standing(job) for job in jobs] == expected
+    journal.release("go")
+    assert [(job.result, job.attempts) for job in map(reaches, jobs)] == [(n, 1) for n in range(COUNT)]
+    assert sorted(labels()) == list(range(COUNT))
+
+
+@each_way
+@pytest.mark.parametrize(("odd_act", "error"), [("die", "SIGKILL"), ("wait", "timeout")])
+def test_a_crash_or_timeout_in_a_batch_spends_only_the_running_jobs_attempt(
+    start_pool, odd_act, error, threads
+):
+    jobs = dispatch(odd_act, timeout=1, max_attempts=1)
+    pool = start_pool("--once", "--threads", threads, launcher=launcher(ALL_QUICK, NO_SPLIT))
+    assert pool.wait() == 0
+    assert error in queuety.job_status(jobs.pop(ODD)).error
+    # Another thread's job may have been running too: a crash counts against it, and a timeout repeats it.
+    harmed = [job for job in jobs if standing(job) != ("completed", 1)]
+    assert len(harmed) <= (threads - 1 if odd_act == "die" else 0)
+    assert len(labels()) - len(set(labels())) <= threads - 1
+    assert all(queuety.job_status(job).result is not None for job in jobs if job not in harmed)
+
+
+@each_way
+def test_a_cancelled_job_that_was_claimed_ahead_does_not_start(start_pool, threads):
+    jobs = dispatch("wait")
+    pool = start_pool("--once", "--threads", threads, launcher=launcher(ALL_QUICK, NO_SPLIT))
+    starts(1, label=ODD)
+    assert standing(jobs[ODD + 1])[0] == "processing"
+    queuety.cancel_job(jobs[ODD + 1])
+    journal.release("go")
+    assert pool.wait() == 0
+    assert standing(jobs[ODD + 1]) == ("cancelled", 0)
+    assert sorted(labels()) == [n for n in range(COUNT) if n != ODD + 1]
+
+
+@pytest.mark.once
+def test_a_job_cancelled_while_a_receiver_delays_its_batch_does_not_start(start_pool):
+    slow_receiver = """
+from queuety import signals
+from tests.support import journal
+def receiver(**_):
+    journal.note("receiving")
+    journal.wait_for("go")
+signals.job_completed.connect(receiver)
+"""
+    jobs = act.dispatch_many({"label": n} for n in range(COUNT))
+    pool = start_pool("--once", launcher=launcher(ALL_QUICK, slow_receiver))
+    until(lambda: journal.entries("receiving"))
+    last_claimed = tables.Job.objects.with_status("processing").latest("id").id
+    queuety.cancel_job(last_claimed)
+    journal.release("go")
+    assert pool.wait() == 0
+    assert jobs.index(last_claimed) not in labels()
+
+
+@pytest.mark.parametrize(("threads", "gate"), [(1, "limit"), (2, "budget")])
+def test_gated_jobs_are_never_claimed_ahead(start_pool, threads, gate):
+    options = {"concurrency_limit": 30} if gate == "limit" else {}
+    budgets = {"RESOURCE_QUEUE_COST_BUDGETS": "default=30"} if gate == "budget" else {}
+    jobs = act.using(**options).dispatch_many({"acts": ["wait"] * (n >= 5)} for n in range(20))
+    start_pool("--threads", threads, launcher=launcher(ALL_QUICK), **budgets)
+    starts(5 + threads)
+    assert sum(map(was_claimed, jobs)) == 5 + threads
