@@ -1,0 +1,1 @@
+"""Read-only answers for operators, as frozen dataclasses. No query here grows with history or backlog."""
