@@ -23,6 +23,10 @@ from queuety.jobs.decorator import Dispatchable, dispatch, handler
 from queuety.jobs.handlers import Handler
 from queuety.jobs.options import Priority
 from queuety.jobs.status import JobStatus, Progress, job_status, stats
+from queuety.machines.builder import MachineBuilder, machine
+from queuety.machines.control import cancel_machine, retry_machine, set_machine_budget
+from queuety.machines.events import machine_event
+from queuety.machines.status import MachineEvent, MachineStatus, machine_status, machine_timeline
 from queuety.schedules.control import (
     ScheduleStatus,
     list_schedules,
@@ -65,6 +69,9 @@ __all__ = [
     "InvalidSetting",
     "InvalidTransition",
     "JobStatus",
+    "MachineBuilder",
+    "MachineEvent",
+    "MachineStatus",
     "NotFound",
     "Priority",
     "Progress",
@@ -80,6 +87,7 @@ __all__ = [
     "batch_status",
     "cancel_batch",
     "cancel_job",
+    "cancel_machine",
     "cancel_workflow",
     "capacity",
     "current",
@@ -91,6 +99,10 @@ __all__ = [
     "handler_profile",
     "job_status",
     "list_schedules",
+    "machine",
+    "machine_event",
+    "machine_status",
+    "machine_timeline",
     "pause_queue",
     "pause_schedule",
     "pause_workflow",
@@ -100,11 +112,13 @@ __all__ = [
     "resume_schedule",
     "resume_workflow",
     "retry_job",
+    "retry_machine",
     "retry_workflow",
     "rewind_workflow",
     "run_schedule",
     "schedule",
     "set_budget",
+    "set_machine_budget",
     "set_workflow_budget",
     "signal",
     "signals",

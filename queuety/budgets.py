@@ -6,14 +6,15 @@ fails the run.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from queuety import db, signals
 from queuety.admission import counters
-from queuety.exceptions import BudgetExceeded
+from queuety.exceptions import BudgetExceeded, InvalidOptions
 from queuety.jobs import options
+from queuety.text import suggestion
 
 LARGEST = 2**53
 COLUMNS = ("limits", "transitions", "cost_units", "reserved_units", "state_bytes", "started_workflows")
@@ -30,6 +31,16 @@ class Breach(BudgetExceeded):
 
 def checked_limit(value: Any, name: str) -> int:
     return options.integer(value, name, minimum=0, maximum=LARGEST)
+
+
+def check_changes(changes: Mapping[str, Any], known: Sequence[str]) -> None:
+    if not changes:
+        raise InvalidOptions(f"Give at least one of {', '.join(known)}.")
+    for name, value in changes.items():
+        if name not in known:
+            raise InvalidOptions(f"There is no budget {name!r}.{suggestion(name, known)}")
+        if value is not None:
+            checked_limit(value, name)
 
 
 @dataclass(slots=True)
@@ -72,6 +83,11 @@ class Budget:
             "started_workflows": self.started_workflows,
             "public_state_bytes": self.state_bytes,
         }
+
+    def change(self, changes: Mapping[str, int | None]) -> None:
+        """None removes a limit."""
+        merged = {**self.limits, **changes}
+        self.limits = {name: int(value) for name, value in merged.items() if value is not None}
 
     def check_transition(self) -> None:
         check(self.limits, "max_transitions", 1, self.transitions)

@@ -1,4 +1,4 @@
-"""Signals about jobs and runs. Outcomes are sent after their commit; a receiver's error is only logged."""
+"""Signals about jobs, runs and machines. Outcomes are sent after their commit; errors are only logged."""
 
 from django.dispatch import Signal
 
@@ -8,6 +8,8 @@ __all__ = [
     "job_completed",
     "job_failed",
     "job_started",
+    "machine_completed",
+    "machine_failed",
     "workflow_completed",
     "workflow_failed",
 ]
@@ -18,4 +20,6 @@ job_failed = Signal()
 job_buried = Signal()
 workflow_completed = Signal()
 workflow_failed = Signal()
+machine_completed = Signal()
+machine_failed = Signal()
 budget_exceeded = Signal()

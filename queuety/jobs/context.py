@@ -28,6 +28,7 @@ class Context:
 
     job_id: int | None = None
     workflow_id: int | None = None
+    machine_id: int | None = None
     handler: str | None = None
     attempt = 1
 
@@ -44,7 +45,7 @@ class Context:
         pass
 
     def spend(self, units: int) -> None:
-        """Charges real usage to the run. It counts even if the attempt then fails."""
+        """Charges real usage to the run or machine. It counts even if the attempt then fails."""
 
     def put_artifact(self, key: str, content: Any) -> None:
         pass
@@ -76,6 +77,8 @@ class Attempt(Context):
         self.handler = job.terms.handler
         self.attempt = job.attempts + 1
         self.workflow_id = job.owner_id if job.owner_kind == states.WORKFLOW else None
+        if job.owner_kind == states.MACHINE:
+            self.machine_id = job.owner_id
         self._is_cancelled = is_cancelled
         self._depth = depth
 

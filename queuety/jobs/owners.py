@@ -49,7 +49,9 @@ class Owner:
         raise NotImplementedError
 
     def spend(self, attempt: "Attempt", units: int) -> None:
-        raise InvalidTransition("spend() is for a workflow's steps, and this job is not one.")
+        raise InvalidTransition(
+            "spend() is for a workflow's steps and a machine's actions; this job is neither."
+        )
 
     def put_artifact(self, attempt: "Attempt", key: str, content: Any) -> None:
         raise InvalidTransition("put_artifact() is for a workflow's steps, and this job is not one.")

@@ -80,6 +80,25 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="MachineKey",
+            fields=[
+                ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("key", queuety.models.base.NameField(db_column="dispatch_key", max_length=255)),
+                (
+                    "name",
+                    queuety.models.base.NameField(
+                        help_text="The handler, workflow or machine that first used the key.", max_length=255
+                    ),
+                ),
+                ("target_id", models.BigIntegerField(db_index=True, null=True)),
+                ("created_at", queuety.models.base.MomentField(db_index=True)),
+            ],
+            options={
+                "verbose_name": "machine dispatch key",
+                "verbose_name_plural": "machine dispatch keys",
+            },
+        ),
+        migrations.CreateModel(
             name="Pool",
             fields=[
                 ("id", models.BigIntegerField(primary_key=True, serialize=False)),
@@ -452,6 +471,31 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="MachineEvent",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("machine_id", models.BigIntegerField()),
+                ("event", models.CharField(max_length=32)),
+                ("state", queuety.models.base.NameField(max_length=255)),
+                ("from_state", queuety.models.base.NameField(max_length=255, null=True)),
+                ("job_id", models.BigIntegerField(null=True)),
+                ("cost_units", models.BigIntegerField()),
+                ("created_at", queuety.models.base.MomentField()),
+                ("detail", queuety.models.base.TextField(null=True)),
+                ("error", queuety.models.base.TextField(null=True)),
+                (
+                    "payload",
+                    queuety.models.base.TextField(
+                        help_text="A transition's payload, or the state at the start.", null=True
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["machine_id", "id"], name="queuety_machine_events")],
+            },
+        ),
+        migrations.CreateModel(
             name="RateStart",
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
@@ -462,6 +506,61 @@ class Migration(migrations.Migration):
                 "db_table": "queuety_rate_start",
                 "default_permissions": (),
                 "indexes": [models.Index(fields=["gate", "expires_at"], name="queuety_rate_gate")],
+            },
+        ),
+        migrations.CreateModel(
+            name="StateMachine",
+            fields=[
+                (
+                    "limits",
+                    queuety.models.base.TextField(help_text="JSON: each budget that is set, by name."),
+                ),
+                ("transitions", models.BigIntegerField(db_default=0)),
+                ("cost_units", models.BigIntegerField(db_default=0)),
+                ("reserved_units", models.BigIntegerField(db_default=0)),
+                ("state_bytes", models.BigIntegerField(db_default=0)),
+                ("started_workflows", models.BigIntegerField(db_default=0)),
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("name", queuety.models.base.NameField(max_length=255)),
+                ("status", models.CharField(max_length=32)),
+                ("current_state", queuety.models.base.NameField(max_length=255)),
+                ("visit", models.BigIntegerField(help_text="Grows with each state entered.")),
+                (
+                    "phase",
+                    models.CharField(
+                        help_text="Of the action: due, started or returned.", max_length=16, null=True
+                    ),
+                ),
+                ("job_id", models.BigIntegerField(help_text="The current state's action.", null=True)),
+                (
+                    "event",
+                    queuety.models.base.NameField(
+                        help_text="What led to the current state.", max_length=255, null=True
+                    ),
+                ),
+                ("created_at", queuety.models.base.MomentField()),
+                ("finished_at", queuety.models.base.MomentField(null=True)),
+                ("definition_version", queuety.models.base.NameField(max_length=255, null=True)),
+                ("definition_hash", models.CharField(max_length=64)),
+                ("idempotency_key", queuety.models.base.NameField(max_length=255, null=True)),
+                ("error", queuety.models.base.TextField(null=True)),
+                ("definition", queuety.models.base.TextField()),
+                ("payload", queuety.models.base.TextField(help_text="The event's.")),
+                ("state", queuety.models.base.TextField()),
+            ],
+            options={
+                "verbose_name": "state machine",
+                "verbose_name_plural": "state machines",
+                "indexes": [
+                    models.Index(fields=["status", "id"], name="queuety_machine_status"),
+                    models.Index(fields=["name", "id"], name="queuety_machine_name"),
+                    queuety.models.base.PartialIndex(
+                        fields=["status", "finished_at"],
+                        lead=None,
+                        name="queuety_machine_finished",
+                        only=models.Q(("finished_at__isnull", False)),
+                    ),
+                ],
             },
         ),
         migrations.CreateModel(

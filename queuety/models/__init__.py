@@ -3,6 +3,7 @@
 from queuety.models.admission import Counter, GateLock, HandlerTelemetry, Lane, Pool, RateStart, Rule
 from queuety.models.batches import Batch
 from queuety.models.jobs import Failure, Job, JobKey, UniqueKey
+from queuety.models.machines import MachineEvent, MachineKey, StateMachine
 from queuety.models.schedules import Schedule
 from queuety.models.workflows import (
     Workflow,
@@ -23,10 +24,13 @@ __all__ = [
     "Job",
     "JobKey",
     "Lane",
+    "MachineEvent",
+    "MachineKey",
     "Pool",
     "RateStart",
     "Rule",
     "Schedule",
+    "StateMachine",
     "UniqueKey",
     "Workflow",
     "WorkflowArtifact",

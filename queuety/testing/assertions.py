@@ -9,6 +9,8 @@ from typing import Any
 from queuety import codec, tables
 from queuety.jobs import options, registry
 from queuety.jobs.handlers import Handler
+from queuety.machines.builder import MachineBuilder
+from queuety.machines.inspection import initial_state
 from queuety.text import brief, suggestion
 from queuety.workflows import inspection
 from queuety.workflows.drafts import Draft
@@ -42,6 +44,8 @@ def assert_not_dispatched(target: Any, /, **arguments: Any) -> None:
 def _check(target: Any, times: int | None, arguments: dict[str, Any]) -> None:
     if isinstance(target, Draft):
         found = _runs(target.name)
+    elif isinstance(target, MachineBuilder):
+        found = _machines(target.name)
     else:
         found = _jobs(registry.handler_of(target, "What was dispatched, unless it is a workflow,"), arguments)
     # As they would have been stored, so that a tuple matches its list and a choice its value.
@@ -59,6 +63,12 @@ def _runs(name: str) -> Dispatches:
     runs = tables.Workflow.objects.order_by("id")
     states = [inspection.initial_state(run) for run in runs.filter(name=name)]
     return Dispatches(name, states, runs.values_list("name", flat=True))
+
+
+def _machines(name: str) -> Dispatches:
+    machines = tables.StateMachine.objects.order_by("id")
+    states = [initial_state(machine) for machine in machines.filter(name=name)]
+    return Dispatches(name, states, machines.values_list("name", flat=True))
 
 
 def _jobs(handler: Handler[..., Any], arguments: dict[str, Any]) -> Dispatches:

@@ -5,10 +5,9 @@ import json
 from collections.abc import Iterator
 
 from queuety import budgets, codec, db, states, tables
-from queuety.exceptions import InvalidOptions, InvalidTransition, NotFound
+from queuety.exceptions import InvalidTransition, NotFound
 from queuety.jobs import control
 from queuety.jobs.lookup import by_id
-from queuety.text import suggestion
 from queuety.workflows import aftermath, costs, history, lifecycle, snapshots, timers
 from queuety.workflows.advance import advance
 from queuety.workflows.run import Run
@@ -114,16 +113,9 @@ def rewind_workflow(workflow_id: int, step: str) -> None:
 @db.transactional
 def set_workflow_budget(workflow_id: int, **limits: int | None) -> None:
     """Changes the run's limits, given by their names. None removes one."""
-    if not limits:
-        raise InvalidOptions(f"Give at least one of {', '.join(BUDGETS)}.")
-    for name, value in limits.items():
-        if name not in BUDGETS:
-            raise InvalidOptions(f"There is no budget {name!r}.{suggestion(name, BUDGETS)}")
-        if value is not None:
-            budgets.checked_limit(value, name)
+    budgets.check_changes(limits, BUDGETS)
     with editing(workflow_id) as run:
-        merged = run.budget.limits | limits
-        run.budget.limits = {name: int(value) for name, value in merged.items() if value is not None}
+        run.budget.change(limits)
         if costs.TREE in run.budget.limits and run.tree_cost_units is None:
             costs.found_tree(run)
         run.record("budget_changed", run.step_name, detail=json.dumps(limits))

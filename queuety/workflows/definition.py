@@ -58,8 +58,7 @@ class Definition:
 
     @functools.cached_property
     def hash(self) -> str:
-        hashed = {key: _without_own_options(value) for key, value in self.data.items() if key != "name"}
-        return _sha256(json.dumps(hashed, sort_keys=True, separators=(",", ":")))
+        return hash_of(self.data)
 
     @functools.cached_property
     def columns(self) -> Data:
@@ -82,6 +81,11 @@ def stored(digest: str, workflow_id: int) -> Definition:
             _by_digest.clear()
         found = _by_digest[digest] = Definition(json.loads(text))
     return found
+
+
+def hash_of(data: Data) -> str:
+    hashed = {key: _without_own_options(value) for key, value in data.items() if key != "name"}
+    return _sha256(json.dumps(hashed, sort_keys=True, separators=(",", ":")))
 
 
 def _without_own_options(value: Any) -> Any:

@@ -14,9 +14,7 @@ from queuety.workflows.session import Session
 
 
 def dispatch(definition: Definition, state: Mapping[str, Any] | None, key: str | None) -> int:
-    if not isinstance(state, Mapping | None):
-        raise InvalidPayload(f"A workflow's state must be a dict, not {type(state).__name__} {brief(state)}.")
-    text = codec.encode(dict(state or {}), "state")
+    text = encoded_state(state, "workflow")
 
     def create() -> int:
         Budget(definition.limits).check_state(codec.size(text))
@@ -36,6 +34,12 @@ def dispatch(definition: Definition, state: Mapping[str, Any] | None, key: str |
     if key is None:
         return db.transactional(create)()
     return keys.once(tables.WorkflowKey, key, definition.name, create)
+
+
+def encoded_state(state: Any, noun: str) -> str:
+    if not isinstance(state, Mapping | None):
+        raise InvalidPayload(f"A {noun}'s state must be a dict, not {type(state).__name__} {brief(state)}.")
+    return codec.encode(dict(state or {}), "state")
 
 
 def _dispatching_run() -> tuple[int, int] | None:

@@ -5,12 +5,11 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from asgiref.sync import sync_to_async
-
 from queuety.exceptions import InvalidOptions, InvalidPayload
 from queuety.jobs import registry
 from queuety.text import MAX_NAME_LENGTH, brief, checked_name
 from queuety.workflows import dispatching
+from queuety.workflows.base_builder import Builder
 from queuety.workflows.definition import Definition
 from queuety.workflows.references import END, Data
 from queuety.workflows.steps.base import Step
@@ -18,21 +17,9 @@ from queuety.workflows.steps.base import Step
 MAX_NESTING = 16
 
 
-class Draft:
-    def __init__(self, data: Data, key: str | None = None) -> None:
-        self._data = data
-        self._key = key
-
+class Draft(Builder):
     def __repr__(self) -> str:
         return f"<workflow {self.name}>"
-
-    @property
-    def name(self) -> str:
-        return str(self._data["name"])
-
-    @property
-    def definition_hash(self) -> str:
-        return self._definition.hash
 
     @functools.cached_property
     def _definition(self) -> Definition:
@@ -40,26 +27,9 @@ class Draft:
         definition.check()
         return definition
 
-    def idempotency_key(self, key: str) -> Self:
-        """A dispatch with a key that was used before returns the first run's id and changes nothing."""
-        keyed = type(self)(self._data, checked_name(key, "idempotency_key"))
-        # It is given at each dispatch, so the definition is not worked out anew each time.
-        with contextlib.suppress(InvalidOptions):  # later steps may yet complete it
-            keyed._definition = self._definition
-        return keyed
-
     def dispatch(self, state: Mapping[str, Any] | None = None) -> int:
         """Starts a run, in the caller's transaction if there is one, and returns its id."""
         return dispatching.dispatch(self._definition, state, self._key)
-
-    async def adispatch(self, state: Mapping[str, Any] | None = None) -> int:
-        return await sync_to_async(self.dispatch)(state)
-
-    def _with(self, **changes: Any) -> Self:
-        return type(self)(self._data | changes, self._key)
-
-    def _setting(self, section: str, name: str, value: Any) -> Self:
-        return self._with(**{section: self._data[section] | {name: value}})
 
     @contextlib.contextmanager
     def _naming(self, step: Any) -> Iterator[None]:

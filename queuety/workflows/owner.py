@@ -59,7 +59,7 @@ class Workflows(owners.Owner):
                 )
 
     def spend(self, attempt: Attempt, units: int) -> None:
-        spending.spend(attempt, units)
+        spending.RunCharge(attempt, units).make()
 
     def put_artifact(self, attempt: Attempt, key: str, content: Any) -> None:
         artifacts.put(attempt, key, content)

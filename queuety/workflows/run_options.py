@@ -3,35 +3,17 @@
 from datetime import timedelta
 from typing import Any, Self
 
-from queuety import budgets
 from queuety.exceptions import InvalidOptions
 from queuety.jobs import options
-from queuety.text import checked_name
 from queuety.workflows import references
 from queuety.workflows.drafts import Draft
 from queuety.workflows.references import reference
 
 
 class RunOptions(Draft):
-    def version(self, version: str) -> Self:
-        """A label that each run carries. It is part of the hash."""
-        return self._with(version=checked_name(version, "version"))
-
-    def max_transitions(self, limit: int) -> Self:
-        """Limits the steps that a run completes."""
-        return self._budget("max_transitions", limit)
-
     def max_for_each_items(self, limit: int) -> Self:
         """Limits the items of any one `for_each`."""
         return self._budget("max_for_each_items", limit)
-
-    def max_state_bytes(self, limit: int) -> Self:
-        """Limits the state, as compact UTF-8 JSON."""
-        return self._budget("max_state_bytes", limit)
-
-    def max_cost_units(self, limit: int) -> Self:
-        """Limits the cost of steps and branches, with what they `spend()`."""
-        return self._budget("max_cost_units", limit)
 
     def max_started_workflows(self, limit: int) -> Self:
         """Limits the runs that `start_workflows` and `start_agents` start."""
@@ -40,18 +22,6 @@ class RunOptions(Draft):
     def max_tree_cost_units(self, limit: int) -> Self:
         """Limits the cost of the run and all its descendants together."""
         return self._budget("max_tree_cost_units", limit)
-
-    def on_queue(self, queue: str) -> Self:
-        """For the handlers that name no queue of their own."""
-        return self._setting("defaults", "queue", checked_name(queue, "queue"))
-
-    def with_priority(self, priority: int) -> Self:
-        """For the handlers that have no priority of their own."""
-        return self._setting("defaults", "priority", options.integer(priority, "priority", -100, 100))
-
-    def max_attempts(self, attempts: int) -> Self:
-        """For the handlers that have no max_attempts of their own."""
-        return self._setting("defaults", "max_attempts", options.integer(attempts, "max_attempts"))
 
     def compensate_with(self, handler: Any) -> Self:
         """`handler(state)` undoes the step before this call, if the run is cancelled after it."""
@@ -89,6 +59,3 @@ class RunOptions(Draft):
     def prune_state_after(self, steps: int = 2) -> Self:
         """Keeps only the initial state and what the last `steps` steps wrote."""
         return self._setting("options", "prune_state_after", options.integer(steps, "steps"))
-
-    def _budget(self, name: str, limit: int) -> Self:
-        return self._setting("budgets", name, budgets.checked_limit(limit, name))

@@ -1,34 +1,25 @@
 """`spend()`: real usage, charged to the run at once."""
 
-import secrets
-import weakref
 
 from queuety import db
 from queuety.budgets import Breach
 from queuety.jobs.context import Attempt
 from queuety.workflows import costs, fencing, lifecycle, slots, snapshots, timers
+from queuety.workflows.charges import Charge
 from queuety.workflows.run import Run
 from queuety.workflows.session import Session
 from queuety.workflows.steps.for_each import ForEach
 
-# What each attempt has spent inside its own open transaction, and is yet to be written.
-_unwritten: weakref.WeakKeyDictionary[Attempt, int] = weakref.WeakKeyDictionary()
 
-
-class Charge:
+class RunCharge(Charge):
     def __init__(self, attempt: Attempt, units: int) -> None:
-        self.attempt = attempt
-        self.units = units
+        super().__init__(attempt, units)
         self.run_id = attempt.workflow_id or 0
         self.visit, index = slots.split(attempt.job.owner_slot or 0)
         # Cleaning up is counted, but never stopped.
         self.is_limited = index <= slots.REDUCER
-        self.receipt = secrets.token_hex(8)
-        self.tried = False
-        self.breach: Breach | None = None
 
     def foresee(self, units: int) -> None:
-        """Judges it without a lock, which must not be held while the handler goes on."""
         run = Session().get(self.run_id)
         if run and self.is_limited:
             self._judge(run, units - (race.spare_units(run) if (race := self._race(run)) else 0))
@@ -62,17 +53,3 @@ class Charge:
             costs.check(run, units)
         except Breach as breach:
             self.breach = breach
-
-
-def spend(attempt: Attempt, units: int) -> None:
-    if not units:
-        return
-    charge = Charge(attempt, units)
-    if attempt.in_transaction():
-        _unwritten[attempt] = _unwritten.get(attempt, 0) + units
-        attempt.defer(charge.write)
-        charge.foresee(_unwritten[attempt])
-    else:
-        db.persist(charge.write)
-    if charge.breach:
-        raise Breach(charge.breach.budget, str(charge.breach))

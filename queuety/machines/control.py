@@ -1,0 +1,54 @@
+"""Cancelling and retrying a machine, and changing its budgets."""
+
+import json
+
+from queuety import budgets, db, tables
+from queuety.exceptions import InvalidTransition
+from queuety.machines import lifecycle, moves
+from queuety.machines.instance import Machine
+
+BUDGETS = ("max_transitions", "max_state_bytes", "max_cost_units")
+
+
+@db.transactional
+def cancel_machine(machine_id: int) -> None:
+    """Ends the machine where it is, and cancels its action."""
+    machine = Machine.read(machine_id, locking=True)
+    if machine.has_ended:
+        raise InvalidTransition(f"Machine {machine.id} is {machine.status}, so it cannot be cancelled.")
+    lifecycle.end(machine, "cancelled")
+    machine.save()
+
+
+@db.transactional
+def retry_machine(machine_id: int) -> None:
+    """Goes on with the action that failed, or whose job has been deleted."""
+    retry(Machine.read(machine_id, locking=True))
+
+
+def retry(machine: Machine) -> None:
+    if machine.status != "failed" and not _has_lost_its_job(machine):
+        raise InvalidTransition(f"Machine {machine.id} is {machine.status}, so it cannot be retried.")
+    if machine.phase is None:
+        raise InvalidTransition(
+            f"Machine {machine.id} ended in the terminal state {machine.place.name!r}; no retry leaves it."
+        )
+    machine.status, machine.error, machine.budget.reserved_units = "running", None, 0
+    machine.changed["finished_at"] = None
+    machine.record("retried")
+    moves.carry_on(machine)
+    machine.save()
+
+
+def _has_lost_its_job(machine: Machine) -> bool:
+    return machine.status == "running" and not tables.Job.objects.filter(id=machine.job_id or 0).exists()
+
+
+@db.transactional
+def set_machine_budget(machine_id: int, **limits: int | None) -> None:
+    """Changes the machine's limits, given by their names. None removes one."""
+    budgets.check_changes(limits, BUDGETS)
+    machine = Machine.read(machine_id, locking=True)
+    machine.budget.change(limits)
+    machine.record("budget_changed", detail=json.dumps(limits))
+    machine.save()

@@ -1,0 +1,137 @@
+"""What moves a machine, under its lock. None of it runs user code."""
+
+from queuety import clock, codec, db, states, tables
+from queuety.budgets import Breach, Budget
+from queuety.exceptions import InvalidOptions, InvalidPayload
+from queuety.jobs import control, enqueue
+from queuety.jobs.owners import Ending
+from queuety.machines import lifecycle, outputs
+from queuety.machines.definition import Definition
+from queuety.machines.instance import DUE, RETURNED, STARTED, Machine
+from queuety.workflows.steps.base import SOLO_STATE
+
+
+def start(definition: Definition, state: str, key: str | None) -> int:
+    """It touches only rows that it inserts, so the caller's transaction holds nothing that others need."""
+    budget = Budget(definition.limits, state_bytes=codec.size(state))
+    budget.check_state(budget.state_bytes)
+    row = {
+        "name": definition.name,
+        "status": "running",
+        "current_state": definition.initial,
+        "visit": 0,
+        "definition_version": definition.version,
+        "definition_hash": definition.hash,
+        "idempotency_key": key,
+        "definition": definition.text,
+        "payload": "{}",
+        "state": state,
+        **budget.columns(),
+    }
+    (machine_id,) = db.insert_many(tables.StateMachine, [row | {"created_at": clock.sql()}])
+    machine = Machine(tables.StateMachine(id=machine_id, **row))
+    machine.record("started", payload=state)
+    _enter(machine)
+    machine.save()
+    return machine_id
+
+
+def take(machine: Machine, event: str, payload: str, target: str) -> None:
+    """Raises Breach, having changed nothing, if the transition itself does not fit."""
+    machine.budget.check_transition()
+    machine.budget.transitions += 1
+    source, machine.place = machine.place, machine.definition.states[target]
+    machine.event = event
+    machine.changed["payload"] = machine.payload = payload
+    machine.record(
+        "transitioned", from_state=source.name, job_id=machine.job_id, detail=event, payload=payload
+    )
+    _enter(machine)
+
+
+def action_ended(machine: Machine, ending: Ending) -> None:
+    if machine.phase == DUE:
+        return carry_on(machine)  # It was retried while this job was still being stopped.
+    machine.budget.reserved_units = 0
+    if ending.status != "completed":
+        machine.phase = DUE
+        return lifecycle.fail(machine, ending.error or f"Job {ending.job_id} was cancelled.")
+    machine.phase = RETURNED
+    machine.budget.cost_units += ending.cost_units
+    machine.record("action_completed", job_id=ending.job_id, cost_units=ending.cost_units)
+    _apply(machine, ending.result)
+
+
+def carry_on(machine: Machine) -> None:
+    """Goes on with an action that had stopped, and does not repeat one whose output is at hand."""
+    job = tables.Job.objects.filter(id=machine.job_id or 0).values_list("state", "result").first()
+    if job is None:
+        machine.job_id = None
+        _start_action(machine)
+    elif job[0] == states.COMPLETED:
+        _apply(machine, job[1])
+    elif job[0] not in states.UNFINISHED:
+        _start_action(machine)
+
+
+def _enter(machine: Machine) -> None:
+    machine.visit += 1
+    machine.job_id = None
+    if machine.place.action:
+        _start_action(machine)
+    else:
+        _rest(machine)
+
+
+def _rest(machine: Machine) -> None:
+    machine.phase = machine.job_id = None
+    if machine.place.terminal == "failed":
+        lifecycle.fail(machine, "The machine ends as failed in this state.")
+    elif machine.place.terminal:
+        lifecycle.end(machine, machine.place.terminal)
+    else:
+        machine.status = "waiting_event"
+
+
+def _start_action(machine: Machine) -> None:
+    action = machine.place.action
+    assert action is not None
+    machine.status, machine.phase = "running", DUE
+    try:
+        machine.budget.check_cost(action.cost_units)
+        row = action.row(
+            shape="3",
+            values=_group_values(machine) if action.placeholders else None,
+            owner=(states.MACHINE, machine.id, machine.visit),
+            solo=len(machine.state) + len(machine.payload) > SOLO_STATE,
+        )
+    except (Breach, InvalidOptions) as error:
+        return lifecycle.fail(machine, error)
+    if machine.job_id is None or not control.revive([machine.job_id]):
+        (machine.job_id,) = enqueue.insert([row])
+    machine.phase, machine.budget.reserved_units = STARTED, action.cost_units
+    machine.record("action_started", job_id=machine.job_id)
+
+
+def _group_values(machine: Machine) -> dict[str, object]:
+    """The state comes first: whoever sends an event must not choose which tenant pays for it."""
+    payload = codec.decode(machine.payload)
+    return {**(payload if isinstance(payload, dict) else {}), **codec.decode(machine.state)}
+
+
+def _apply(machine: Machine, result: str | None) -> None:
+    try:
+        output = outputs.read(machine, result)
+        if output.state != machine.state:
+            machine.budget.check_state(codec.size(output.state))
+            machine.set_state(output.state)
+        if output.move:
+            take(machine, *output.move)
+        else:
+            _rest(machine)
+    except Breach as breach:
+        lifecycle.fail(machine, breach)
+    except (outputs.BadOutput, InvalidPayload) as error:
+        lifecycle.fail(machine, error)
+        # No budget would make it fit, so a retry runs the action again.
+        machine.phase, machine.job_id = DUE, None

@@ -1,0 +1,59 @@
+"""What an action returns: changes to the state, and perhaps an event."""
+
+from typing import Any, NamedTuple
+
+from queuety import codec
+from queuety.exceptions import QueuetyError
+from queuety.machines import guards
+from queuety.machines.instance import Machine
+from queuety.text import brief
+
+# Where the guards let the action's event go. The worker adds it, since none may run under the lock.
+VERDICT = "_guarded_target"
+
+
+class BadOutput(QueuetyError):
+    """Fails the machine."""
+
+
+class Output(NamedTuple):
+    state: str
+    # The event, its encoded payload and its target.
+    move: tuple[str, str, str] | None
+
+
+def judged(machine: Machine, output: Any) -> Any:
+    """Runs the guards of the output's event, on the state as the output leaves it."""
+    if not isinstance(output, dict) or not machine.place.is_guarded(output.get("_event")):
+        return output
+    changes = codec.decode(codec.encode(output, "result"))
+    event, payload = changes.pop("_event"), guards.encoded(changes.pop("_event_payload", None))
+    return output | {VERDICT: guards.target(machine.place, _merged(machine, changes), event, payload)}
+
+
+def read(machine: Machine, result: str | None) -> Output:
+    changes = {} if result is None else codec.decode(result)
+    if not isinstance(changes, dict):
+        raise BadOutput(
+            f"An action must return a dict or None, not {type(changes).__name__} {brief(changes)}."
+        )
+    place, move = machine.place, None
+    event, payload = changes.pop("_event", None), changes.pop("_event_payload", None)
+    if event is not None:
+        if not place.on(event):
+            raise BadOutput(f"The action's _event is refused. {guards.unknown(place, event)}")
+        target = changes.pop(VERDICT, None) if place.is_guarded(event) else place.on(event)[0].target
+        if not any(each.target == target for each in place.on(event)):
+            raise BadOutput(f"The action's _event is refused. {guards.refusal(place, event)}")
+        move = event, guards.encoded(payload), target
+    for key in changes:
+        if key.startswith("_"):
+            raise BadOutput(
+                f"The output has the key {brief(key)}; only _event and _event_payload may start with an "
+                "underscore."
+            )
+    return Output(_merged(machine, changes), move)
+
+
+def _merged(machine: Machine, changes: dict[str, Any]) -> str:
+    return codec.encode(codec.decode(machine.state) | changes, "the state") if changes else machine.state
