@@ -109,7 +109,7 @@ def check(limits: Mapping[str, int], name: str, needed: int, used: int = 0, rese
     limit = limits.get(name)
     if limit is not None and used + reserved + needed > limit:
         parts = [f"{used} used"] * bool(used) + [f"{reserved} reserved"] * bool(reserved)
-        detail = f" ({', '.join(parts)}, {needed} more)" if parts else ""
+        detail = f" ({', '.join(parts + [f'{needed} more'] * bool(needed))})" if parts else ""
         raise Breach(name, f"{name} is {limit}, and this takes it to {used + reserved + needed}{detail}.")
 
 

@@ -8,7 +8,7 @@ from queuety import budgets, codec, db, states, tables
 from queuety.exceptions import InvalidTransition, NotFound
 from queuety.jobs import control
 from queuety.jobs.lookup import by_id
-from queuety.workflows import aftermath, costs, history, lifecycle, snapshots, timers
+from queuety.workflows import aftermath, costs, history, lifecycle, overdrafts, snapshots, timers
 from queuety.workflows.advance import advance
 from queuety.workflows.run import Run
 from queuety.workflows.session import Session
@@ -119,3 +119,4 @@ def set_workflow_budget(workflow_id: int, **limits: int | None) -> None:
         if costs.TREE in run.budget.limits and run.tree_cost_units is None:
             costs.found_tree(run)
         run.record("budget_changed", run.step_name, detail=json.dumps(limits))
+        overdrafts.cut_back(run)

@@ -33,10 +33,11 @@ def room(run: Run) -> float:
     """The units that every budget can still cover."""
     budget = run.budget
     left = budget.limits.get("max_cost_units", math.inf) - budget.cost_units - budget.reserved_units
-    for tree in trees(run):
-        taken = (tree.tree_cost_units or 0) + tree.tree_reserved_units
-        left = min(left, tree.budget.limits.get(TREE, math.inf) - taken)
-    return left
+    return min([left, *map(tree_room, trees(run))])
+
+
+def tree_room(tree: Run) -> float:
+    return tree.budget.limits.get(TREE, math.inf) - (tree.tree_cost_units or 0) - tree.tree_reserved_units
 
 
 def book(run: Run, *, charged: int = 0, reserved: int = 0) -> None:

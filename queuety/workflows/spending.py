@@ -1,14 +1,12 @@
 """`spend()`: real usage, charged to the run at once."""
 
-
 from queuety import db
 from queuety.budgets import Breach
 from queuety.jobs.context import Attempt
-from queuety.workflows import costs, fencing, lifecycle, slots, snapshots, timers
+from queuety.workflows import costs, fencing, lifecycle, overdrafts, slots, snapshots, timers
 from queuety.workflows.charges import Charge
 from queuety.workflows.run import Run
 from queuety.workflows.session import Session
-from queuety.workflows.steps.for_each import ForEach
 
 
 class RunCharge(Charge):
@@ -22,7 +20,7 @@ class RunCharge(Charge):
     def foresee(self, units: int) -> None:
         run = Session().get(self.run_id)
         if run and self.is_limited:
-            self._judge(run, units - (race.spare_units(run) if (race := self._race(run)) else 0))
+            self._judge(run, units - (race.spare_units(run) if (race := overdrafts.race_of(run)) else 0))
 
     @db.transactional
     def write(self) -> None:
@@ -35,18 +33,15 @@ class RunCharge(Charge):
             return
         self.tried = True
         if self.is_limited:
-            if (race := self._race(run)) and self.units > costs.room(run):
-                race.make_room(run, int(self.units - costs.room(run)))
+            overdrafts.make_room(run, self.units)
             self._judge(run, self.units)
         costs.book(run, charged=self.units)
         step = run.step_name if run.visit == self.visit else snapshots.step_of(run.id, self.visit)
         run.record("spent", step, job_id=self.attempt.job_id, cost_units=self.units, detail=self.receipt)
         if self.breach and not run.has_ended:
             lifecycle.fail(run, self.breach)
+        overdrafts.cut_back(run)
         timers.finish(session)
-
-    def _race(self, run: Run) -> ForEach | None:
-        return run.step if run.entered and not run.has_ended and isinstance(run.step, ForEach) else None
 
     def _judge(self, run: Run, units: int) -> None:
         try:

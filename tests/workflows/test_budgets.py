@@ -193,6 +193,33 @@ def test_a_tree_budget_covers_all_descendants():
     assert (retried(run.id).status, calls) == ("completed", ["first", 1, 2, 3])
 
 
+@pytest.mark.parametrize("atomic", [False, True])
+def test_a_spend_past_a_tree_budget_stops_the_steps_that_other_descendants_have_enqueued(atomic):
+    team = flow.max_tree_cost_units(100).start_agents("items", flow.then(spend, atomic=atomic))
+    run = finished(team, {"items": [0] * 20, "units": 45})
+    children = [status(each) for each in run.state["agent_workflow_ids"]]
+    # The second spend leaves room for 9 of the 18 steps that wait, and the third for none.
+    assert (calls, run.budget["tree_cost_units"]) == (["spend"] * 3, 1 + 3 * 45)
+    assert [each.status for each in children] == ["completed", *["failed"] * 19]
+    assert all("max_tree_cost_units is 100" in each.error for each in children[1:])
+    assert "(91 used, 10 reserved)" in children[11].error
+
+    queuety.set_workflow_budget(run.id, max_tree_cost_units=1000)
+    assert retried(children[-1].id).status == "completed"
+
+
+@pytest.mark.parametrize("budget", ["max_cost_units", "max_tree_cost_units"])
+@pytest.mark.parametrize(("mode", "outcome"), [("all", "failed"), ("first_success", "completed")])
+def test_a_lowered_budget_stops_the_work_that_no_longer_fits(budget, mode, outcome):
+    run_id = flow.for_each("items", double, mode=mode).dispatch({"items": [1, 2, 3]})
+    queuety.set_workflow_budget(run_id, **{budget: 3})
+    assert job_statuses(run_id) == ["pending"] * 3
+    queuety.set_workflow_budget(run_id, **{budget: 2})
+    assert job_statuses(run_id).count("pending") == (0 if mode == "all" else 2)
+    drain()
+    assert status(run_id).status == outcome
+
+
 def test_the_tighter_of_two_nested_tree_budgets_decides():
     inner = flow.run_workflow(flow.then(first).then(second).then(last))
     for outer_limit, inner_limit in ((2, 9), (9, 2)):

@@ -114,11 +114,12 @@ class ForEach(Branches):
         room = costs.room(run) - self.cost(REDUCER)
         return waiting if room >= waiting * cost or not cost else max(0, int(room // cost))
 
-    def _spare(self, run: Run) -> Any:
+    def _spare(self, run: Run, *, lock: bool = False) -> Any:
         """The slots of the branches that a race has not started and can do without, last first."""
         needed = self._needed(run) if self._branch.cost_units else None
         count = max(0, run.progress["won"] + run.progress["open"] - needed) if needed else 0
         jobs = owned(run.id, self.slots(run)).filter(state__in=states.PENDING)
+        jobs = jobs.select_for_update() if lock else jobs
         return jobs.order_by("-owner_slot").values_list("owner_slot", flat=True)[:count]
 
     def spare_units(self, run: Run) -> int:
@@ -127,7 +128,9 @@ class ForEach(Branches):
     def make_room(self, run: Run, units: int) -> None:
         """A race reserves all that it can, so it takes branches back to let a running one spend."""
         cost = self._branch.cost_units
-        for slot in self._spare(run)[: -(-units // (cost or 1))]:
+        run.session.write_pending()
+        # Locked, or a branch that a worker claims meanwhile would be cancelled for good.
+        for slot in self._spare(run, lock=True)[: -(-units // (cost or 1))]:
             for ending in control.cancel_owned(states.WORKFLOW, run.id, range(slot, slot + 1)):
                 run.progress.setdefault("again", []).append((slots.split(slot)[1], ending.job_id))
                 run.progress["open"] -= 1
