@@ -20,6 +20,9 @@ from queuety.jobs.outcome import DONE, FAILED, FATAL, RETRY, RETURNED, Outcome
 from queuety.text import one_line, storable
 
 LONGEST_TRACEBACK = 20_000
+SELF_CANCELLED = (
+    "The job was cancelled from inside its own atomic transaction, so all of that was rolled back."
+)
 
 
 class TransactionLeftOpen(QueuetyError):
@@ -123,8 +126,11 @@ class Executor:
         except (_Overtaken, *db.OUTAGES) as error:
             if not returned:
                 raise
+            if isinstance(error, _Overtaken):
+                # This buries it only if the rollback undid the cancellation, which would recur for ever.
+                return Outcome(job, token, FATAL, SELF_CANCELLED)
             # If the commit went through unseen, the token is gone and this hand-back is void.
-            if not isinstance(error, _Overtaken) and not self.depth:
+            if not self.depth:
                 db.disconnect()
             return Outcome(job, token, RETURNED)
         attempt.deferred, attempt.unsaved_progress = (), None

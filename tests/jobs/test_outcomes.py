@@ -165,6 +165,21 @@ def test_atomic_keeps_only_the_writes_of_the_attempt_that_completes(atomic, kept
     assert (labels(), job_status(job_id).result, job_status(job_id).progress.done) == (kept, "done", 2)
 
 
+def test_an_atomic_handler_that_cancels_itself_is_buried_and_does_not_run_for_ever():
+    runs = []
+
+    @queuety.handler(atomic=True)
+    def gives_up():
+        runs.append(Effect.objects.create(label="lost"))
+        if len(runs) == 1:
+            queuety.cancel_job(queuety.current().job_id)
+
+    job_id = gives_up.dispatch()
+    work()
+    assert (len(runs), labels(), job_status(job_id).status) == (1, [], "buried")
+    assert "its own atomic transaction" in job_status(job_id).error
+
+
 def test_an_atomic_handler_that_marks_its_transaction_for_rollback_has_not_completed():
     @queuety.handler(atomic=True, max_attempts=1)
     def doomed():
