@@ -9,6 +9,7 @@ from queuety.budgets import Breach
 from queuety.text import one_line, printable
 from queuety.workflows import aftermath, costs
 from queuety.workflows.run import Run
+from queuety.workflows.steps.base import StepFailed
 
 logger = logging.getLogger("queuety.workflows")
 
@@ -33,13 +34,15 @@ def complete(run: Run) -> None:
 def fail(run: Run, cause: Exception | str) -> None:
     step = run.step_name
     run.error = error = one_line(f"Step {step!r}: {cause}" if step else str(cause))
-    run.record("step_failed", step, job_id=run.progress.get("job"), cost_units=unreported(run), error=error)
+    job_id = run.progress.get("culprit") if isinstance(cause, StepFailed) else None
+    job_id = job_id or run.progress.get("job")
+    run.record("step_failed", step, job_id=job_id, cost_units=unreported(run), error=error)
     _end(run, "failed")
     if isinstance(cause, Breach):
         budgets.announce(cause, tables.Workflow, workflow_id=run.id)
     _send(signals.workflow_failed, run, error=error)
     subject = f"Workflow {run.id} ({printable(run.definition.name)})"
-    fields = {"workflow_id": run.id, "job_id": run.progress.get("job")}
+    fields = {"workflow_id": run.id, "job_id": job_id}
     db.after_commit(lambda: logger.error("%s failed. %s", subject, error, extra=fields))
     if run.definition.options.get("compensate_on_failure"):
         aftermath.compensate(run)

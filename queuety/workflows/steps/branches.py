@@ -59,7 +59,7 @@ class Branches(Step):
 
     def begin(self, run: Run, total: int, base: int = 0) -> None:
         run.progress.update(total=total, base=base, next=0, open=0, won=0, lost=0)
-        for key in ("again", "stopping", "error", "job"):
+        for key in ("again", "stopping", "error", "culprit", "job"):
             run.progress.pop(key, None)
 
     def enter(self, run: Run, opening: db.Row) -> None:
@@ -120,7 +120,7 @@ class Branches(Step):
             run.results[index] = ending.job_id, ending.result
         elif "error" not in progress:
             problem = ending.error or f"Job {ending.job_id} was cancelled."
-            progress["error"] = f"{self.label(index)}{problem}"
+            progress["error"], progress["culprit"] = f"{self.label(index)}{problem}", ending.job_id
         if progress["total"] == 1:
             progress["job"] = ending.job_id
 
@@ -181,7 +181,8 @@ class Branches(Step):
     def reopen(self, run: Run) -> None:
         progress = run.progress
         rejected = progress.pop("rejected", ())
-        progress.pop("error", None)
+        for key in ("error", "culprit"):
+            progress.pop(key, None)
         progress.update(won=0, lost=0, again=[], stopping=[])
         latest = {slot: rest for slot, *rest in _jobs(run.id, self.slots(run), "id", "state")}
         for slot in self.slots(run)[: progress["next"]]:
