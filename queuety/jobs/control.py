@@ -63,7 +63,10 @@ def cancel_owned(kind: int, owner_id: int, slots: range | None = None) -> list[o
     Returns the endings of the pending ones, for which `ended` is not called. A running job is told to
     stop, and comes to `ended` as cancelled once it has.
     """
-    return _cancel(_lock(_owned(kind, owner_id, slots), "queuety_job_owner"))
+    rows = _lock(_owned(kind, owner_id, slots), "queuety_job_owner")
+    awaited = [row[0] for row in rows if row[2] & states.HAS_DEPENDENTS and row[1] != states.RUNNING]
+    dependencies.cancel_dependents(awaited)
+    return _cancel(rows)
 
 
 def hold_owned(kind: int, owner_id: int) -> None:
@@ -72,6 +75,7 @@ def hold_owned(kind: int, owner_id: int) -> None:
     _update([row[0] for row in rows if row[1] == states.RUNNING], f"flags = flags | {states.HOLD_ASKED}")
     _update([row[0] for row in rows if row[1] != states.RUNNING], f"state = {states.HELD}")
     _leave_lanes(rows)
+    _outwait_batches([row for row in rows if row[1] == states.RUNNING])
 
 
 def release_owned(kind: int, owner_id: int) -> None:
@@ -102,10 +106,15 @@ def _cancel(rows: list[Any]) -> list[owners.Ending]:
     _update([row[0] for row in running], f"flags = flags | {states.CANCEL_ASKED}")
     _update([row[0] for row in pending], f"state = {states.CANCELLED}, finished_at = {clock.sql()}")
     _leave_lanes(pending)
-    if any(row[2] & states.BATCHED for row in running):
-        # A job claimed ahead starts within this time or not at all, so none starts after the caller goes on.
-        db.after_commit(lambda: time.sleep(BATCH_DEADLINE))
+    _outwait_batches(running)
     return [owners.Ending(row[0], row[4], row[5], "cancelled", row[6]) for row in pending]
+
+
+def _outwait_batches(running: list[Any]) -> None:
+    """A job claimed ahead starts within this time or not at all, so none starts after the caller goes on."""
+    if any(row[2] & states.BATCHED for row in running):
+        over = time.monotonic() + BATCH_DEADLINE
+        db.after_commit(lambda: time.sleep(max(0.0, over - time.monotonic())))
 
 
 def _leave_lanes(rows: list[Any]) -> None:

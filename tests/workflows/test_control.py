@@ -138,6 +138,23 @@ def test_a_retry_keeps_finished_branches():
     assert (calls, status(run.id).budget["cost_units"]) == ([1, 2, 2, 3], 3)
 
 
+def test_a_failure_names_the_job_of_the_branch_that_caused_it(caplog):
+    broken.add(2)
+    run = finished(flow.for_each("items", double), {"items": [1, 2, 3]})
+    (record,) = [each for each in caplog.records if each.name == "queuety.workflows"]
+    (event,) = [each for each in queuety.workflow_timeline(run.id) if each.event == "step_failed"]
+    buried = Job.objects.with_status("buried").get()
+    assert (record.workflow_id, record.job_id, event.job_id) == (run.id, buried.id, buried.id)
+
+
+def test_cancelling_a_run_cancels_the_jobs_that_are_after_its_own():
+    run_id = flow.then(first, queue="unserved").dispatch()
+    follower = last.using(after=Job.objects.get().id).dispatch({})
+    drain("default")
+    queuety.cancel_workflow(run_id)
+    assert queuety.job_status(follower).status == "cancelled"
+
+
 def test_a_branch_that_is_still_stopping_at_the_retry_runs_again_once_it_has():
     run = finished(flow.for_each("items", outlives_a_failure, "out"), {"items": [1, 2]})
     assert (run.state["out"], run.budget["cost_units"], calls) == ([1, 2], 2, [1, 1, 2])

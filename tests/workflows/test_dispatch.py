@@ -1,4 +1,5 @@
 import contextlib
+from types import SimpleNamespace
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -7,7 +8,7 @@ from django.db import transaction
 import queuety
 from queuety.jobs import duties
 from queuety.jobs.claim import Claimer, new_id
-from queuety.jobs.desk import Desk, Judge
+from queuety.jobs.desk import BATCH_DEADLINE, Desk, Judge
 from queuety.jobs.execute import Executor, prepare
 from queuety.models import Job, Workflow, WorkflowEvent, WorkflowKey
 from queuety.testing import drain
@@ -133,6 +134,19 @@ def test_a_branch_that_reports_twice_counts_once():
         assert status(run_id).status == "running"
         Claimer().turn(outcomes, Desk(Judge(), 0), new_id())
     assert (status(run_id).status, status(run_id).budget["cost_units"]) == ("completed", 2)
+
+
+@pytest.mark.parametrize("stop", [queuety.pause_workflow, queuety.cancel_workflow])
+def test_stopping_a_run_outwaits_the_branches_that_were_claimed_ahead(
+    stop, monkeypatch, django_capture_on_commit_callbacks
+):
+    run_id = flow.for_each("items", double).dispatch({"items": [1, 2]})
+    batch_of_outcomes()
+    slept = []
+    monkeypatch.setattr("queuety.jobs.control.time", SimpleNamespace(monotonic=lambda: 0, sleep=slept.append))
+    with django_capture_on_commit_callbacks(execute=True):
+        stop(run_id)
+    assert slept == [BATCH_DEADLINE]
 
 
 def test_children_start_in_bulk_and_their_ends_do_not_reread_the_others(
