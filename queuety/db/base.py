@@ -111,6 +111,10 @@ class Dialect:
         """Whether what the driver calls an internal error only means that we must connect again."""
         return False
 
+    def is_refusal(self, error: BaseException) -> bool:
+        """Whether what the driver calls an operational error is about the data, so that no wait mends it."""
+        return False
+
     def in_transaction(self) -> bool:
         """Whether the driver knows of an open transaction, even one begun behind Django's back."""
         return False

@@ -13,7 +13,6 @@ from queuety.db import statements
 from queuety.db.base import Dialect
 from queuety.db.statements import Condition, Row
 
-
 # A queue's table swings between empty and huge faster than its statistics follow, and every statement of a
 # pool has an index. Plain index scans also mark dead entries as they pass, which bitmap scans do not.
 STEADY_PLANS = (
@@ -166,6 +165,10 @@ class PostgreSQL(Dialect):
     def is_outage(self, error: BaseException) -> bool:
         # A standby that has yet to be promoted; a session that the server ended for its silence.
         return _sqlstate(error) in ("25006", "25P03", "25P04")
+
+    def is_refusal(self, error: BaseException) -> bool:
+        # A limit of the program, such as an index entry's size.
+        return (_sqlstate(error) or "").startswith("54")
 
     def in_transaction(self) -> bool:
         raw = self.connection.connection

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
-from django.db import DatabaseError, InterfaceError, InternalError, OperationalError, transaction
+from django.db import DatabaseError, DataError, InterfaceError, InternalError, OperationalError, transaction
 
 from queuety.conf import settings
 from queuety.db.current import connection, dialect
@@ -68,8 +68,8 @@ def atomic(*, guarded: bool = True, timeout: float = 0) -> Iterator[None]:
             elif timeout and _in_pool:
                 db.limit_silence(min(timeout + 1, LONGEST_SILENCE), user_code=True)
             yield
-    except InternalError as error:
-        _raise_if_outage(error)
+    except (InternalError, OperationalError) as error:
+        _raise_if_misnamed(error)
         raise
     finally:
         if _in_pool and wrapper.connection is not None:
@@ -83,8 +83,10 @@ def guard() -> None:
         dialect().limit_silence(min(max(settings.STALE_TIMEOUT, 5.0), LONGEST_SILENCE))
 
 
-def _raise_if_outage(error: DatabaseError) -> None:
-    """Some outages have another class, and would be taken for a fault of the job in hand."""
+def _raise_if_misnamed(error: DatabaseError) -> None:
+    """An outage must not be taken for a fault of the job in hand, nor such a fault be retried for ever."""
+    if isinstance(error, OperationalError) and dialect().is_refusal(error):
+        raise DataError(*error.args) from error
     if isinstance(error, InternalError) and dialect().is_outage(error):
         raise OperationalError(*error.args) from error
 
@@ -101,7 +103,7 @@ def patient(function: Callable[P, T]) -> Callable[P, T]:
             try:
                 return function(*args, **kwargs)
             except DatabaseError as error:
-                _raise_if_outage(error)
+                _raise_if_misnamed(error)
                 if not _may_retry(error, time.monotonic() - began) or time.monotonic() - first > PATIENCE:
                     raise
             time.sleep(random.uniform(0, pause))
@@ -160,6 +162,8 @@ def persist(function: Callable[[], T]) -> T:
         except (*OUTAGES, InternalError) as error:
             if isinstance(error, InternalError) and not dialect().is_outage(error):
                 raise
+            if dialect().is_refusal(error):
+                raise DataError(*error.args) from error
             if failures == 0:
                 logger.warning("The database is not answering; retrying: %s", one_line(str(error)))
             disconnect()
