@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import json
-import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
@@ -48,9 +47,29 @@ class Output:
     def heading(self, text: str) -> None:
         self._write("\n" + self.style.MIGRATE_HEADING(printable(text)))
 
-    def block(self, title: str, text: str) -> None:
+    def lines(self, text: str, indent: str = "") -> None:
+        for line in text.rstrip().splitlines():
+            self.line(indent + line.expandtabs())
+
+    def block(self, title: str, text: str, most_lines: int | None = None) -> None:
+        lines = text.splitlines()
         self.heading(title)
-        self._write(textwrap.indent("\n".join(map(printable, text.rstrip().split("\n"))), "  "))
+        self.lines("\n".join(lines[:most_lines]), "  ")
+        if most_lines and len(lines) > most_lines:
+            self.line(f"  … and {len(lines) - most_lines:,} more lines, which --json shows.")
+
+    def cut_short(self, is_cut: bool) -> None:
+        if is_cut:
+            self.note("There are more. Raise --limit, or narrow the list.")
+
+    def progress(self, text: str) -> None:
+        """Redraws one line on a terminal, and adds a line elsewhere."""
+        self.stderr.write(text, style_func=str, ending="\x1b[K\r" if self.stderr.isatty() else "\n")
+        self.stderr.flush()
+
+    def end_progress(self) -> None:
+        if self.stderr.isatty():
+            self.progress("")
 
     def fields(self, facts: Mapping[str, Any]) -> None:
         """One line for each fact that has a value."""

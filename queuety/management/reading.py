@@ -16,6 +16,8 @@ from queuety.text import brief, suggestion
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 # Indentation and UTF-16 make a file several times as large as the value that it holds.
 FILE_ALLOWANCE = 8
+MOST_ROWS = 10_000
+JSON_HELP = "JSON, or @FILE, or - for standard input."
 
 
 def integer(text: str) -> int:
@@ -24,9 +26,9 @@ def integer(text: str) -> int:
     return int(text)
 
 
-def count(text: str) -> int:
-    if (number := integer(text)) < 0:
-        raise ValueError(f"{number} is below 0.")
+def limit(text: str) -> int:
+    if not 1 <= (number := integer(text)) <= MOST_ROWS:
+        raise ValueError(f"{number} is not from 1 to {MOST_ROWS:,}.")
     return number
 
 
@@ -76,18 +78,18 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def json_file(path: str, limit: int | None = None) -> Any:
+def json_file(path: str, most_bytes: int | None = None) -> Any:
     name = "Standard input" if path == "-" else path.removeprefix("@")
     try:
         with contextlib.ExitStack() as stack:
             file = (
                 sys.stdin.buffer if path == "-" else stack.enter_context(Path(name).expanduser().open("rb"))
             )
-            content = file.read(-1 if limit is None else limit + 1)
+            content = file.read(-1 if most_bytes is None else most_bytes + 1)
     except OSError as error:
         raise ValueError(f"{name} cannot be read: {error.strerror}.") from None
-    if limit is not None and len(content) > limit:
-        raise ValueError(f"{name} has over {limit:,} bytes, far more than QUEUETY_MAX_PAYLOAD_BYTES.")
+    if most_bytes is not None and len(content) > most_bytes:
+        raise ValueError(f"{name} has over {most_bytes:,} bytes, far more than QUEUETY_MAX_PAYLOAD_BYTES.")
     return _parsed(content, name)
 
 

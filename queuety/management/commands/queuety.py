@@ -13,7 +13,7 @@ from queuety.management.output import Output
 from queuety.text import printable
 
 # Each module declares its subcommands, and --help lists them in this order.
-for topic in ("health",):
+for topic in ("status", "jobs", "capacity", "purge", "health", "schedules", "workflows", "workflow_actions"):
     import_module(f"queuety.management.{topic}")
 
 

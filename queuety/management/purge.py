@@ -1,0 +1,86 @@
+"""Removing ended work and old dispatch keys, in small transactions beside the running pools."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.db.models import Exists, OuterRef
+
+from queuety import clock, tables
+from queuety.conf import settings
+from queuety.jobs import duties, retention
+from queuety.management import reading
+from queuety.management.output import Output
+from queuety.management.subcommands import Argument, flag, subcommand
+
+ROUTINE = ("completed", "cancelled")
+STATUSES = (*ROUTINE, "buried", "failed")
+# Seconds between reports of progress, on a terminal and in a log.
+REDRAW, REPORT = 0.2, 5.0
+
+
+@subcommand(
+    "purge",
+    Argument("--older-than", "Such as 12h or 30d, or 0. Default: QUEUETY_RETENTION_DAYS.", reading.duration, metavar="AGE"),
+    Argument("--status", f"Any of {', '.join(STATUSES)}. Default: the first two.", reading.some_of(STATUSES), metavar="A,B"),
+    Argument("--kind", f"Any of {', '.join(duties.purges)}. Default: all.", reading.some_of(duties.purges), metavar="A,B"),
+    flag("--keys", "Remove idempotency keys instead, so that they can start work again."),
+)
+def purge(out: Output, *, older_than: float | None, status: list[str] | None, kind: list[str] | None, keys: bool) -> None:
+    """Remove work that ended long enough ago, or old idempotency keys."""
+    if older_than is None and not settings.RETENTION_DAYS:
+        raise CommandError("QUEUETY_RETENTION_DAYS is 0, so say how old with --older-than.", returncode=2)
+    if keys and status:
+        raise CommandError("Keys have no status: leave out --status or --keys.", returncode=2)
+    age = settings.RETENTION_DAYS * reading.UNITS["d"] if older_than is None else older_than
+    kinds = kind or list(duties.purges)
+    steps = _keys(kinds, age) if keys else _ended(kinds, status or list(ROUTINE), age)
+    removed: Counter[str] = Counter()
+    on_screen = out.stderr.isatty()
+    reported_at = time.monotonic()
+    try:
+        for noun, count in steps:
+            removed[noun] += count
+            if time.monotonic() - reported_at >= (REDRAW if on_screen else REPORT):
+                reported_at = time.monotonic()
+                out.progress(f"Removed so far: {_listed(removed)}")
+    finally:
+        # Also after Ctrl-C or an outage: what has been removed stays removed.
+        out.end_progress()
+        out.done(f"Removed: {_listed(removed)}.", removed=removed, older_than_seconds=age)
+
+
+def _listed(removed: Counter[str]) -> str:
+    return ", ".join(f"{noun.replace('_', ' ')} {count:,}" for noun, count in removed.items()) or "nothing"
+
+
+def _ended(kinds: list[str], statuses: list[str], age: float) -> Iterator[tuple[str, int]]:
+    # Only a job is ever buried, and only what owns jobs ever fails.
+    pairs = [(kind, each) for kind in kinds for each in statuses if each != ("failed" if kind == "jobs" else "buried")]
+    if not pairs:
+        raise CommandError("Only jobs are buried, and jobs are never failed. Change --status.", returncode=2)
+    for kind, status in pairs:
+        walk = duties.purges[kind](status, age)
+        more = True
+        while more:
+            before = walk.removed
+            more = walk.step()
+            yield kind, walk.removed - before
+
+
+def _keys(kinds: list[str], age: float) -> Iterator[tuple[str, int]]:
+    claimed: dict[str, tuple[str, Any, Any]] = {
+        "jobs": ("job_keys", tables.JobKey, tables.Job),
+        "workflows": ("workflow_keys", tables.WorkflowKey, tables.Workflow),
+    }
+    before = clock.Now(-age)
+    for noun, keys, targets in (claimed[kind] for kind in kinds if kind in claimed):
+        # Without its key, work that is still under way could be started a second time.
+        under_way = targets.objects.filter(id=OuterRef("target_id"), finished_at=None)
+        old = keys.objects.filter(~Exists(under_way), created_at__lte=before).order_by("created_at")
+        count = retention.BATCH
+        while count == retention.BATCH:
+            count = retention.remove_some(old)
+            yield noun, count
