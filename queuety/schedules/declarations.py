@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from datetime import timedelta, tzinfo
 from typing import Any, Literal
 
+from queuety import codec
+from queuety.budgets import Budget
 from queuety.exceptions import InvalidOptions, QueuetyError
 from queuety.jobs import registry
 from queuety.schedules.timing import Timing
 from queuety.text import brief, checked_name, one_line
+from queuety.workflows.drafts import Draft
 
 OVERLAPS = ("allow", "skip", "buffer")
 
@@ -32,7 +35,7 @@ class Declaration:
 
     @property
     def kind(self) -> Literal["handler", "workflow"]:
-        return "handler"
+        return "workflow" if isinstance(self.target, Draft) else "handler"
 
     @property
     def target_name(self) -> str:
@@ -50,6 +53,8 @@ class Declaration:
         return None
 
     def _runnable(self) -> Any:
+        if self.kind == "workflow":
+            return self.target
         return registry.handler_of(self.target, "What it runs, unless it is a workflow,")
 
     def _check(self) -> None:
@@ -59,12 +64,19 @@ class Declaration:
         if not isinstance(self.payload, Mapping):
             raise InvalidOptions(f"payload must be a dict, not {brief(self.payload)}.")
         runnable = self._runnable()
-        runnable.draft((), self.payload)
-        if runnable.options.get("idempotency_key"):
+        if self.kind == "workflow":
+            state = codec.encode(self.payload, "payload")
+            Budget(runnable._definition.limits).check_state(codec.size(state))
+            key = runnable._key
+        else:
+            runnable.draft((), self.payload)
+            key = runnable.options.get("idempotency_key")
+        if key:
             raise InvalidOptions("With an idempotency_key, only the first tick would start anything.")
 
     def dispatch(self) -> int:
-        return int(self._runnable().dispatch(**self.payload))
+        start = self._runnable().dispatch
+        return int(start(self.payload) if self.kind == "workflow" else start(**self.payload))
 
     def summary(self) -> tuple[Any, ...]:
         return self.target_name, self.cron, self.every, self.timezone, self.payload, self.overlap

@@ -26,7 +26,8 @@ def read(names: Collection[str]) -> dict[str, Reading]:
     """One statement, which also asks the time and whether each schedule's last run goes on."""
     rows = tables.Schedule.objects.filter(name__in=names).annotate(
         now=ExpressionWrapper(clock.Now(), tables.Schedule._meta.get_field("next_at")),
-        busy=Exists(tables.Job.objects.filter(id=OuterRef("last_job_id"), finished_at=None)),
+        busy=Exists(tables.Job.objects.filter(id=OuterRef("last_job_id"), finished_at=None))
+        | Exists(tables.Workflow.objects.filter(id=OuterRef("last_workflow_id"), finished_at=None)),
     )
     return {row.name: _reading(row) for row in rows}
 

@@ -6,11 +6,11 @@ import pytest
 
 import queuety
 from queuety import clock
-from queuety.models import Job
+from queuety.jobs import inline
+from queuety.models import Job, Workflow
 from queuety.schedules import declarations, problems
 from queuety.schedules.timer import ScheduleTimer
 from queuety.testing import drain
-from tests.support.engine import work
 
 pytestmark = pytest.mark.django_db
 
@@ -20,6 +20,9 @@ HOUR, DAY = 3600, 86400
 @queuety.handler
 def report(kind="plain"):
     return kind
+
+
+reviewed = queuety.workflow("reviewed").wait_for_approval()
 
 
 def pool(target=report, **how):
@@ -43,6 +46,11 @@ def started_by(*timers, after):
 def at(*moment):
     with clock.moved((datetime(*moment, tzinfo=UTC) - clock.now()).total_seconds()):
         yield
+
+
+def work():
+    """Runs jobs and no timer, so that only the test's pools fire."""
+    list(inline.attempts(()))
 
 
 def listed():
@@ -85,6 +93,19 @@ def test_overlap(overlap, while_busy, once_free):
     work()
     assert started_by(timer, after=3 * HOUR + 3) == 0
     assert started_by(timer, after=4 * HOUR + 1) == 1
+
+
+@pytest.mark.parametrize(("overlap", "runs"), [("allow", [2, 2]), ("skip", [1, 1]), ("buffer", [1, 2])])
+def test_a_workflow_starts_on_the_payload_and_is_busy_while_it_waits(overlap, runs):
+    timer = pool(reviewed, every=HOUR, overlap=overlap, payload={"kind": "pdf"})
+    for hours in (1, 2):
+        started_by(timer, after=hours * HOUR + 1)
+    while_waiting, status = Workflow.objects.count(), listed()
+    assert (status.kind, status.target, status.last_job_id) == ("workflow", "reviewed", None)
+    assert queuety.workflow_status(status.last_workflow_id).state == {"kind": "pdf"}
+    queuety.approve_workflow(status.last_workflow_id)
+    started_by(timer, after=2 * HOUR + 2)
+    assert [while_waiting, Workflow.objects.count()] == runs
 
 
 def test_a_buried_run_does_not_block_the_next():
@@ -223,6 +244,10 @@ def test_advances_add_up():
         (report, {"every": 5, "payload": {"kinds": 1}}, "unexpected keyword"),
         (report, {"every": 5, "payload": {"kind": {1}}}, "cannot be stored"),
         (report.using(idempotency_key="k"), {"every": 5}, "only the first tick"),
+        (reviewed.idempotency_key("k"), {"every": 5}, "only the first tick"),
+        (reviewed.max_state_bytes(5), {"every": 5, "payload": {"kind": "pdf"}}, "max_state_bytes"),
+        (reviewed, {"every": 5, "payload": {"kind": {1}}}, "cannot be stored"),
+        (queuety.workflow("empty"), {"every": 5}, "step"),
         (print, {"every": 5}, "must be a handler"),
     ],
 )
