@@ -27,8 +27,11 @@ class BatchStatus:
 
 @db.patient
 def batch_status(batch_id: int) -> BatchStatus:
-    batch = by_id(tables.Batch.objects.defer("callbacks"), batch_id, "batch")
-    return BatchStatus(*(getattr(batch, field.name) for field in dataclasses.fields(BatchStatus)))
+    return status_of(by_id(tables.Batch.objects.defer("callbacks"), batch_id, "batch"))
+
+
+def status_of(row: Any) -> BatchStatus:
+    return BatchStatus(*(getattr(row, field.name) for field in dataclasses.fields(BatchStatus)))
 
 
 @db.patient

@@ -51,7 +51,13 @@ def budget(out: Output, *, units: int | None, queue: str | None, group: str | No
     queuety.set_budget(queue=queue, group=group, cost_units=units)
     now, overridden = backlog.budget_of(kind, name)
     has = "no budget" if now is None else f"a budget of {now:,} cost units"
-    out.done(f"{kind.capitalize()} {name!r} now has {has}.", kind=kind, name=name, budget=now, overridden=overridden)
+    out.done(
+        f"{kind.capitalize()} {name!r} now has {has}.",
+        kind=kind,
+        name=name,
+        budget=now,
+        overridden=overridden,
+    )
 
 
 def _list(out: Output, named: list[tuple[str, str]]) -> None:
@@ -59,6 +65,9 @@ def _list(out: Output, named: list[tuple[str, str]]) -> None:
     out.data(limits)
     out.table(
         ("KIND", "NAME", ">BUDGET", ">COST IN USE", ">RUNNING", ">WAITING"),
-        ((each.kind, each.name, each.budget or "-", each.cost_in_use, each.running, each.waiting) for each in limits),
+        (
+            (each.kind, each.name, each.budget or "-", each.cost_in_use, each.running, each.waiting)
+            for each in limits
+        ),
         empty="No budget is set.",
     )

@@ -49,7 +49,7 @@ def health(out: Output, *, any: bool, timeout: float) -> None:
 
 
 @db.patient
-def _live_pools(host: str | None) -> list[dict[str, Any]]:
+def _live_pools(host: str | None) -> list[Any]:
     live = tables.Pool.objects.filter(expires_at__gt=clock.Now())
     return list((live.filter(host=host) if host else live).values("host", "pid", "stopping", "heartbeat_at"))
 

@@ -28,12 +28,19 @@ FAILURES_SHOWN = 10
     QUEUE,
     Argument("--group", "Only this concurrency group's.", metavar="NAME"),
     HANDLER,
+    *(
+        Argument(f"--{noun}", f"Only this {noun}'s.", reading.row_id, metavar="ID")
+        for noun in jobs.OWNERS.values()
+    ),
     Argument("--search", "Text in the handler, queue, groups or error.", metavar="TEXT"),
     LIMIT,
 )
 def list_jobs(out: Output, *, status: str | None, search: str | None, limit: int, **terms: Any) -> None:
     """List jobs: pending ones in the order in which they would start, others newest first."""
-    ids = _find(limit + 1, status, text=search, **terms)
+    owners = [(kind, given) for kind, noun in jobs.OWNERS.items() if (given := terms.pop(noun)) is not None]
+    if len(owners) > 1:
+        raise CommandError("Give only one of --workflow, --machine and --batch.", returncode=2)
+    ids = _find(limit + 1, status, text=search, owner=next(iter(owners), None), **terms)
     found = jobs.summaries(ids[:limit])
     out.data(found)
     out.table(
@@ -54,6 +61,9 @@ def list_jobs(out: Output, *, status: str | None, search: str | None, limit: int
 
 def _find(most: float, status: str | None, **filters: Any) -> list[int]:
     """Reads window after window, so that a rare match is found however old it is."""
+    if "" in filters.values():
+        # Most likely an unset shell variable, which must not select everything.
+        raise CommandError("A filter must not be empty.", returncode=2)
     ids: dict[int, None] = {}
     offset: int | None = 0
     while offset is not None and len(ids) < most:
@@ -88,7 +98,11 @@ def inspect(out: Output, *, job_id: int) -> None:
             "Finished": job.finished_at,
         }
     )
-    for title, value in (("Arguments", args or None), ("Keyword arguments", kwargs or None), ("Result", job.result)):
+    for title, value in (
+        ("Arguments", args or None),
+        ("Keyword arguments", kwargs or None),
+        ("Result", job.result),
+    ):
         if value is not None:
             out.block(title, pretty(value))
     for failure in failures:
@@ -96,11 +110,11 @@ def inspect(out: Output, *, job_id: int) -> None:
 
 
 @db.patient
-def _stored(job_id: int) -> tuple[Any, list[dict[str, Any]]]:
+def _stored(job_id: int) -> tuple[Any, list[Any]]:
     job = by_id(tables.Job.objects.only("payload", "owner_kind"), job_id, "job")
     failures = tables.Failure.objects.filter(job_id=job_id).order_by("-id")[:FAILURES_SHOWN]
     # A step's job has no arguments of its own: it reads its run's state when it starts.
-    call = codec.decode(job.payload) if jobs.OWNERS.get(job.owner_kind) in (None, "batch") else ([], {})
+    call: Any = codec.decode(job.payload) if jobs.OWNERS.get(job.owner_kind) in (None, "batch") else ([], {})
     return call, list(failures.values("attempt", "error", "traceback", "created_at"))[::-1]
 
 
@@ -113,7 +127,9 @@ def _progress(progress: queuety.Progress) -> str:
 def why(out: Output, *, job_id: int) -> None:
     """Say why a job has not started."""
     job = queuety.job_status(job_id)
-    out.data({name: getattr(job, name) for name in ("id", "status", "waiting_reason", "waiting_detail", "error")})
+    out.data(
+        {name: getattr(job, name) for name in ("id", "status", "waiting_reason", "waiting_detail", "error")}
+    )
     if job.waiting_reason:
         out.line(f"Job {job.id} waits ({job.waiting_reason}). {job.waiting_detail}")
     else:
@@ -123,7 +139,13 @@ def why(out: Output, *, job_id: int) -> None:
 @subcommand(
     "dispatch",
     Argument("handler_name", "The handler's name.", metavar="HANDLER"),
-    Argument("arguments", f"Its keyword arguments. {reading.JSON_HELP}", reading.json_object, nargs="?", metavar="JSON"),
+    Argument(
+        "arguments",
+        f"Its keyword arguments. {reading.JSON_HELP}",
+        reading.json_object,
+        nargs="?",
+        metavar="JSON",
+    ),
     Argument("--queue", "Default: the handler's.", metavar="NAME"),
     Argument("--priority", "From -100 to 100.", reading.integer, metavar="N"),
     Argument("--delay", "Seconds, or a time such as 15m.", reading.seconds, metavar="TIME"),
@@ -132,16 +154,24 @@ def why(out: Output, *, job_id: int) -> None:
     Argument("--idempotency-key", "Dispatch only once with this key.", metavar="KEY"),
     flag("--force", "Dispatch to a handler that only the workers have."),
 )
-def dispatch(out: Output, *, handler_name: str, arguments: Any, group: str | None, force: bool, **given: Any) -> None:
+def dispatch(
+    out: Output, *, handler_name: str, arguments: Any, group: str | None, force: bool, **given: Any
+) -> None:
     """Dispatch a job."""
     try:
         if not force:
             registry.resolve(handler_name)
     except registry.UnknownHandler as error:
         by_last_word = [name for name in registry.handlers if name.rpartition(".")[2] == handler_name]
-        hint = f" Did you mean {by_last_word[0]!r}?" if by_last_word else suggestion(handler_name[:255], registry.handlers)
+        hint = (
+            f" Did you mean {by_last_word[0]!r}?"
+            if by_last_word
+            else suggestion(handler_name[:255], registry.handlers)
+        )
         raise CommandError(f"{error}{hint} If only the workers have it, add --force.") from None
-    options = {name: value for name, value in (given | {"concurrency_group": group}).items() if value is not None}
+    options: Any = {
+        name: value for name, value in (given | {"concurrency_group": group}).items() if value is not None
+    }
     try:
         job_id = queuety.dispatch(handler_name, arguments, **options)
     except TypeError as error:
@@ -160,8 +190,6 @@ def retry(out: Output, *, job_ids: list[int], buried: bool, **terms: Any) -> Non
     """Give buried or cancelled jobs a fresh set of attempts."""
     if bool(job_ids) == buried or (job_ids and any(value is not None for value in terms.values())):
         raise CommandError("Give either ids, or --buried with any of --queue and --handler.", returncode=2)
-    if "" in terms.values():
-        raise CommandError("--queue and --handler must not be empty.", returncode=2)
     # Retrying one branch retries its run, and with it the run's other buried branches.
     ids = job_ids or (each for each in _find(float("inf"), "buried", **terms) if _is_buried(each))
     _each(out, ids, queuety.retry_job, "retried")
@@ -189,7 +217,9 @@ def _each(out: Output, ids: Iterable[int], action: Callable[[int], None], outcom
             refused.append({"id": job_id, "error": str(error)})
     out.data({outcome: done, "refused": refused})
     if done or not refused:
-        out.line(f"{outcome.capitalize()} " + (f"job {done[0]}." if len(done) == 1 else f"{len(done):,} jobs."))
+        out.line(
+            f"{outcome.capitalize()} " + (f"job {done[0]}." if len(done) == 1 else f"{len(done):,} jobs.")
+        )
     for refusal in refused[:-1]:
         out.note(str(refusal["error"]))
     if refused:

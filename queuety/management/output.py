@@ -103,7 +103,9 @@ def span(seconds: float | None) -> str | None:
     for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.{seconds < 10:d}f} s"
+    return (
+        f"{seconds * 1000:.{0 < seconds < 0.01:d}f} ms" if seconds < 1 else f"{seconds:.{seconds < 10:d}f} s"
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -23,12 +23,29 @@ REDRAW, REPORT = 0.2, 5.0
 
 @subcommand(
     "purge",
-    Argument("--older-than", "Such as 12h or 30d, or 0. Default: QUEUETY_RETENTION_DAYS.", reading.duration, metavar="AGE"),
-    Argument("--status", f"Any of {', '.join(STATUSES)}. Default: the first two.", reading.some_of(STATUSES), metavar="A,B"),
-    Argument("--kind", f"Any of {', '.join(duties.purges)}. Default: all.", reading.some_of(duties.purges), metavar="A,B"),
+    Argument(
+        "--older-than",
+        "Such as 12h or 30d, or 0. Default: QUEUETY_RETENTION_DAYS.",
+        reading.duration,
+        metavar="AGE",
+    ),
+    Argument(
+        "--status",
+        f"Any of {', '.join(STATUSES)}. Default: the first two.",
+        reading.some_of(STATUSES),
+        metavar="A,B",
+    ),
+    Argument(
+        "--kind",
+        f"Any of {', '.join(duties.purges)}. Default: all.",
+        reading.some_of(duties.purges),
+        metavar="A,B",
+    ),
     flag("--keys", "Remove idempotency keys instead, so that they can start work again."),
 )
-def purge(out: Output, *, older_than: float | None, status: list[str] | None, kind: list[str] | None, keys: bool) -> None:
+def purge(
+    out: Output, *, older_than: float | None, status: list[str] | None, kind: list[str] | None, keys: bool
+) -> None:
     """Remove work that ended long enough ago, or old idempotency keys."""
     if older_than is None and not settings.RETENTION_DAYS:
         raise CommandError("QUEUETY_RETENTION_DAYS is 0, so say how old with --older-than.", returncode=2)
@@ -58,9 +75,18 @@ def _listed(removed: Counter[str]) -> str:
 
 def _ended(kinds: list[str], statuses: list[str], age: float) -> Iterator[tuple[str, int]]:
     # Only a job is ever buried, and only what owns jobs ever fails.
-    pairs = [(kind, each) for kind in kinds for each in statuses if each != ("failed" if kind == "jobs" else "buried")]
+    pairs = [
+        (kind, each)
+        for kind in kinds
+        for each in statuses
+        if each != ("failed" if kind == "jobs" else "buried")
+    ]
     if not pairs:
         raise CommandError("Only jobs are buried, and jobs are never failed. Change --status.", returncode=2)
+    return _walk(pairs, age)
+
+
+def _walk(pairs: list[tuple[str, str]], age: float) -> Iterator[tuple[str, int]]:
     for kind, status in pairs:
         walk = duties.purges[kind](status, age)
         more = True

@@ -69,12 +69,18 @@ def json_value(text: str) -> Any:
     """JSON itself, or @FILE, or - for standard input."""
     if text == "-" or text.startswith("@"):
         return json_file(text, FILE_ALLOWANCE * settings.MAX_PAYLOAD_BYTES)
-    return _parsed(text, "The argument", " Quote it for the shell, or give a file as @FILE.")
+    return _parsed(
+        text.removeprefix("\ufeff"),
+        "The argument",
+        " Put double quotes around names and text, and single quotes around it all; or give a file as @FILE.",
+    )
 
 
 def json_object(text: str) -> dict[str, Any]:
     if not isinstance(value := json_value(text), dict):
-        raise ValueError(f'It must be a JSON object such as {{"report_id": 42}}, not {brief(value)}.')
+        raise ValueError(
+            f'The arguments must be a JSON object such as {{"report_id": 42}}, not {brief(value)}.'
+        )
     return value
 
 
@@ -98,6 +104,8 @@ def _parsed(content: str | bytes, name: str, advice: str = "") -> Any:
         # Given bytes, json reads UTF-8, UTF-16 and UTF-32, with or without a byte order mark.
         return json.loads(content, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise ValueError(f"{name} is empty.") from None
         near = error.doc[error.pos : error.pos + 24].splitlines()
         place = f"line {error.lineno}, column {error.colno}" + (
             f", near {near[0]!r}" if any(near[:1]) else ""

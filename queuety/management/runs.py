@@ -1,6 +1,6 @@
-"""What the subcommands of workflows and of machines share."""
+"""What the subcommands of workflows, machines and batches share."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from queuety import db
@@ -20,6 +20,10 @@ USES = {
     "max_state_bytes": "public_state_bytes",
     "max_for_each_items": None,
 }
+
+
+def status_filter(statuses: Collection[str]) -> Argument:
+    return Argument("--status", f"One of {', '.join(statuses)}.", reading.one_of(statuses))
 
 
 def newest(rows: Any, status: str | None, name: str | None, limit: int) -> tuple[list[Any], bool]:

@@ -15,7 +15,16 @@ def list_schedules(out: Output) -> None:
     out.table(
         ("NAME", "STATUS", "WHEN", "RUNS", "OVERLAP", "NEXT RUN", "LAST RUN", "ERROR"),
         (
-            (each.name, each.status, _when(each), each.target, each.overlap, each.next_run_at, each.last_run_at, each.error)
+            (
+                each.name,
+                each.status,
+                _when(each),
+                each.target,
+                each.overlap,
+                each.next_run_at,
+                each.last_run_at,
+                each.error,
+            )
             for each in found
         ),
         empty="The project declares no schedule.",
@@ -33,7 +42,8 @@ def run(out: Output, *, schedule_name: str) -> None:
     """Start a run now, even if the schedule is paused."""
     started = queuety.run_schedule(schedule_name)
     (kind,) = (each.kind for each in queuety.list_schedules() if each.name == schedule_name)
-    out.done(f"Started {kind} {started}.", name=schedule_name, kind=kind, id=started)
+    noun = "job" if kind == "handler" else kind
+    out.done(f"Started {noun} {started}.", name=schedule_name, kind=kind, id=started)
 
 
 @subcommand("schedule pause", SCHEDULE)

@@ -14,8 +14,10 @@ from queuety.management.output import Output, span
 from queuety.management.subcommands import Argument, flag, subcommand
 from queuety.reports import backlog, jobs, pools, throughput
 from queuety.reports.backlog import Load
+from queuety.reports.open_runs import open_runs
 
 GROUPS_SHOWN = 15
+PLURALS = {"workflow": "Workflows", "machine": "Machines", "batch": "Batches"}
 HOME, CLEAR_LINE, CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 ENTER_SCREEN, LEAVE_SCREEN = "\x1b[?1049h\x1b[?7l", "\x1b[?7h\x1b[?1049l"
 
@@ -72,13 +74,26 @@ def _show(out: Output, indent: int | None = 2) -> None:
         throughput.last_hour(),
     )
     last_hour = {"attempts": hour.attempts, "failures": hour.failures}
-    facts = {"time": now, **vars(work), "buried": buried, "last_hour": last_hour, "pools": crews}
+    runs = open_runs()
+    facts = {
+        "time": now,
+        **vars(work),
+        "buried": buried,
+        "runs": runs,
+        "last_hour": last_hour,
+        "pools": crews,
+    }
     out.data(facts, indent=indent)
     out.fields(
         {
             "Time": now,
-            "Jobs": f"{work.running:,} running, {work.waiting} waiting ({work.startable} startable), {buried} buried",
+            "Jobs": f"{work.running:,} running, {work.waiting} waiting ({work.startable} startable), "
+            f"{buried} buried",
             "Last hour": f"{hour.attempts:,} attempts, {hour.failures:,} failed",
+            **{
+                PLURALS[kind]: [f"{count} {status}" for status, count in statuses.items() if count]
+                for kind, statuses in runs.items()
+            },
         }
     )
     _loads(out, "Queues", work.queues)

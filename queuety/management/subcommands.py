@@ -13,6 +13,7 @@ F = TypeVar("F", bound=Callable[..., None])
 FAMILIES = {
     "workflow": "Inspect and steer workflow runs.",
     "machine": "Inspect state machines and send them events.",
+    "batch": "Inspect and cancel batches.",
     "schedule": "List, run and pause schedules.",
 }
 
@@ -37,7 +38,9 @@ class Argument:
                 return [self.read(str(each)) for each in given]
             return self.read(given) if isinstance(given, str) else given
         except ValueError as error:
-            raise CommandError(f"{self.label}: {error}", returncode=2) from None
+            # What reads JSON names its own source.
+            label = "" if self.label in ("JSON", "FILE") else f"{self.label}: "
+            raise CommandError(f"{label}{error}", returncode=2) from None
 
 
 def flag(name: str, help: str) -> Argument:

@@ -72,7 +72,10 @@ def _limit(text: str) -> int | str:
 @subcommand(
     "workflow budget",
     RUN,
-    *(Argument(f"--{name.replace('_', '-')}", "The new limit, or none.", _limit, metavar="N") for name in runs.USES),
+    *(
+        Argument(f"--{name.replace('_', '-')}", "The new limit, or none.", _limit, metavar="N")
+        for name in runs.USES
+    ),
     flag("--retry", "Then retry the run."),
 )
 def budget(out: Output, *, run_id: int, retry: bool, **given: Any) -> None:
@@ -89,7 +92,9 @@ def budget(out: Output, *, run_id: int, retry: bool, **given: Any) -> None:
     runs.show_budget(out, run.budget)
 
 
-@subcommand("workflow rewind", RUN, Argument("step", "The name of a step that has completed.", metavar="STEP"))
+@subcommand(
+    "workflow rewind", RUN, Argument("step", "The name of a step that has completed.", metavar="STEP")
+)
 def rewind(out: Output, *, run_id: int, step: str) -> None:
     """Restore the state that a step left, and go on from the next step."""
     queuety.rewind_workflow(run_id, step)
@@ -102,7 +107,10 @@ def fork(out: Output, *, run_id: int) -> None:
     _report(out, f"Forked workflow {run_id}.", queuety.fork_workflow(run_id))
 
 
-@subcommand("workflow replay", Argument("export", "An export, or - for standard input.", reading.json_file, metavar="FILE"))
+@subcommand(
+    "workflow replay",
+    Argument("export", "An export, or - for standard input.", reading.json_file, metavar="FILE"),
+)
 def replay(out: Output, *, export: Any) -> None:
     """Recreate an exported run."""
     _report(out, "Replayed.", queuety.replay_workflow(export))

@@ -18,7 +18,17 @@ from queuety.workflows import inspection
 from queuety.workflows.status import budget_of
 
 RUN = Argument("run_id", "The run's id.", reading.row_id, metavar="ID")
-SUMMARY = ("id", "name", "status", "error", "parent_id", "definition_version", "idempotency_key", "created_at", "finished_at")
+SUMMARY = (
+    "id",
+    "name",
+    "status",
+    "error",
+    "parent_id",
+    "definition_version",
+    "idempotency_key",
+    "created_at",
+    "finished_at",
+)
 
 
 @subcommand("workflow status", RUN)
@@ -26,13 +36,20 @@ def status(out: Output, *, run_id: int) -> None:
     """Show a run with its version, hash, key, budget, steps and state."""
     run = queuety.workflow_status(run_id)
     out.data(run)
+    if out.as_json:
+        return
+    row = _row(run_id)
+    branches = db.patient(inspection.branch_counts)(row)
     out.fields(
         {
             "Workflow": run.id,
             "Name": run.name,
             "Status": run.status,
             "Step": run.current_step,
+            "Jobs of the step": [f"{count:,} {status}" for status, count in branches.items() if count],
             "Waiting for": run.waiting_for,
+            "Waiting until": inspection.moment(row.due_at),
+            "Deadline": inspection.moment(row.deadline_at),
             "Error": run.error,
             "Parent": run.parent_id,
             "Version": run.definition_version or "-",
@@ -49,7 +66,7 @@ def status(out: Output, *, run_id: int) -> None:
         ("", "STEP", "KIND", ">COMPLETED", ">COST"),
         (
             (">" * step.is_current, step.name, step.kind, step.completions, step.cost_units)
-            for step in db.patient(inspection.steps)(_row(run_id))
+            for step in db.patient(inspection.steps)(row)
         ),
     )
     out.block("State", pretty(run.state), most_lines=40)
@@ -62,7 +79,7 @@ def _row(run_id: int) -> Any:
 
 @subcommand(
     "workflow list",
-    Argument("--status", f"One of {', '.join(STATUSES)}.", reading.one_of(STATUSES)),
+    runs.status_filter(STATUSES),
     runs.NAME,
     Argument("--parent", "Only this run's children.", reading.row_id, metavar="ID"),
     LIMIT,
@@ -73,14 +90,24 @@ def list_runs(out: Output, *, status: str | None, name: str | None, parent: int 
     found, more = runs.newest(rows if parent is None else rows.filter(parent_id=parent), status, name, limit)
     out.data(
         [
-            {field: getattr(row, field) for field in SUMMARY} | {"current_step": row.step, "budget": budget_of(row)}
+            {field: getattr(row, field) for field in SUMMARY}
+            | {"current_step": row.step, "budget": budget_of(row)}
             for row in found
         ]
     )
     out.table(
         (">ID", "NAME", "STATUS", "STEP", ">COST / BUDGET", ">PARENT", "CREATED", "ERROR"),
         (
-            (row.id, row.name, row.status, row.step, runs.cost(budget_of(row)), row.parent_id, row.created_at, row.error)
+            (
+                row.id,
+                row.name,
+                row.status,
+                row.step,
+                runs.cost(budget_of(row)),
+                row.parent_id,
+                row.created_at,
+                row.error,
+            )
             for row in found
         ),
         empty="No run matches.",

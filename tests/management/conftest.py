@@ -13,7 +13,7 @@ class Cli:
     def __call__(self, *words, **options):
         """Returns standard output, and keeps both streams for after an error."""
         self.out, self.err = io.StringIO(), io.StringIO()
-        call_command("queuety", *words, stdout=self.out, stderr=self.err, **options)
+        call_command("queuety", *map(str, words), stdout=self.out, stderr=self.err, **options)
         return self.out.getvalue()
 
     def json(self, *words, **options):

@@ -1,4 +1,5 @@
 import argparse
+import io
 import os
 import sys
 from importlib import import_module
@@ -13,7 +14,8 @@ from queuety.management.output import Output
 from queuety.text import printable
 
 # Each module declares its subcommands, and --help lists them in this order.
-for topic in ("status", "jobs", "capacity", "purge", "health", "schedules", "workflows", "workflow_actions"):
+TOPICS = "status jobs capacity purge metrics health schedules workflows workflow_actions batches"
+for topic in TOPICS.split():
     import_module(f"queuety.management.{topic}")
 
 
@@ -37,11 +39,15 @@ class Command(BaseCommand):
             raise CommandError(failures.of_database(error)) from error
 
     def run_from_argv(self, argv: list[str]) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A name in another script must not end the command on a terminal that lacks it.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             super().run_from_argv(argv)
         except KeyboardInterrupt:
             sys.exit(130)
-        except BrokenPipeError:
-            # The reader has gone, as `head` does. Python would fail again when it flushes at exit.
+        except OSError as error:
+            # Python would fail again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(141)
+            # A broken pipe is no fault: the reader has had enough, as `head` does.
+            sys.exit(141 if isinstance(error, BrokenPipeError) else f"CommandError: {printable(str(error))}")

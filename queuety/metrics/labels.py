@@ -1,0 +1,74 @@
+"""Which names become label values. Each kind has a cap, and what is left over shares one value."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from queuety.conf import settings
+from queuety.jobs import groups, registry
+from queuety.reports.backlog import Load
+from queuety.text import printable
+
+MOST_QUEUES = 50
+MOST_GROUPS = 50
+MOST_HANDLERS = 200
+OTHER = "(other)"
+
+
+def by_queue(queues: Sequence[Load]) -> dict[str, list[Load]]:
+    """Queues that the code or a budget names come first, so that stray ones cannot displace them."""
+    declared = {handler.blueprint.queue for handler in list(registry.handlers.values())}
+    ranked = sorted(queues, key=lambda queue: (queue.name not in declared, queue.budget is None, queue.name))
+    found = defaultdict(list)
+    for place, queue in enumerate(ranked):
+        found[printable(queue.name) if place < MOST_QUEUES else OTHER].append(queue)
+    return found
+
+
+def by_group(loads: Sequence[Load]) -> dict[str, list[Load]]:
+    """A group is shown under the name or pattern that the settings, a handler or an operator gives for it.
+
+    A budget that an operator sets for one tenant leaves that tenant under its pattern.
+    """
+    overridden = sorted(load.name for load in loads if load.overridden)
+    named = [*settings.RESOURCE_GROUP_COST_BUDGETS, *sorted(_declared())]
+    named += [name for name in overridden if name.endswith("*")]
+    patterns = _longest_first(named)
+    named += [name for name in overridden if not _pattern_for(name, patterns)]
+    patterns_first = sorted(dict.fromkeys(named), key=lambda name: not name.endswith("*"))
+    labels = dict.fromkeys(patterns_first[:MOST_GROUPS])
+    patterns = _longest_first(labels)
+    # Idle ones too, so that a series falls to zero and does not vanish.
+    found: dict[str, list[Load]] = {printable(label): [] for label in (*labels, OTHER)}
+    for load in loads:
+        label = load.name if load.name in labels else _pattern_for(load.name, patterns)
+        found[printable(label or OTHER)].append(load)
+    return found
+
+
+def for_handlers(busiest_first: Iterable[str]) -> dict[str, str]:
+    return {
+        name: printable(name) if place < MOST_HANDLERS else OTHER for place, name in enumerate(busiest_first)
+    }
+
+
+def _declared() -> Iterable[str]:
+    for handler in list(registry.handlers.values()):
+        blueprint = handler.blueprint
+        yield from map(_as_pattern, blueprint.templates)
+        if not blueprint.templates and blueprint.options.keys() & {"concurrency_limit", "rate_limit"}:
+            yield handler.name
+
+
+def _as_pattern(template: str) -> str:
+    pieces = groups.parse(template)
+    fixed = len(list(itertools.takewhile(lambda piece: piece[1] is None, pieces)))
+    return "".join(text for text, _ in pieces[: fixed + 1]) + "*" * (fixed < len(pieces))
+
+
+def _longest_first(names: Iterable[str]) -> list[str]:
+    return sorted((name for name in names if name.endswith("*")), key=len, reverse=True)
+
+
+def _pattern_for(name: str, patterns: Sequence[str]) -> str | None:
+    return next((pattern for pattern in patterns if name.startswith(pattern[:-1])), None)
