@@ -5,7 +5,7 @@ import json
 from queuety import budgets, db, tables
 from queuety.exceptions import InvalidTransition
 from queuety.machines import lifecycle, moves
-from queuety.machines.instance import Machine
+from queuety.machines.instance import STARTED, Machine
 
 BUDGETS = ("max_transitions", "max_state_bytes", "max_cost_units")
 
@@ -30,9 +30,7 @@ def retry(machine: Machine) -> None:
     if machine.status != "failed" and not _has_lost_its_job(machine):
         raise InvalidTransition(f"Machine {machine.id} is {machine.status}, so it cannot be retried.")
     if machine.phase is None:
-        raise InvalidTransition(
-            f"Machine {machine.id} ended in the terminal state {machine.place.name!r}; no retry leaves it."
-        )
+        raise InvalidTransition(f"Machine {machine.id} ended in a terminal state, so it cannot be retried.")
     machine.status, machine.error, machine.budget.reserved_units = "running", None, 0
     machine.changed["finished_at"] = None
     machine.record("retried")
@@ -46,9 +44,17 @@ def _has_lost_its_job(machine: Machine) -> bool:
 
 @db.transactional
 def set_machine_budget(machine_id: int, **limits: int | None) -> None:
-    """Changes the machine's limits, given by their names. None removes one."""
+    """Changes the machine's limits, given by their names. None removes one.
+
+    An action that the new max_cost_units cannot cover is stopped, and the machine fails.
+    """
     budgets.check_changes(limits, BUDGETS)
     machine = Machine.read(machine_id, locking=True)
     machine.budget.change(limits)
     machine.record("budget_changed", detail=json.dumps(limits))
+    if machine.phase == STARTED:
+        try:
+            machine.budget.check_cost(0)
+        except budgets.Breach as breach:
+            lifecycle.fail(machine, breach)
     machine.save()

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from queuety import codec
-from queuety.exceptions import QueuetyError
+from queuety.exceptions import Fail, InvalidPayload, QueuetyError
 from queuety.machines import guards
 from queuety.machines.instance import Machine
 from queuety.text import brief
@@ -26,9 +26,14 @@ def judged(machine: Machine, output: Any) -> Any:
     """Runs the guards of the output's event, on the state as the output leaves it."""
     if not isinstance(output, dict) or not machine.place.is_guarded(output.get("_event")):
         return output
-    changes = codec.decode(codec.encode(output, "result"))
-    event, payload = changes.pop("_event"), guards.encoded(changes.pop("_event_payload", None))
-    return output | {VERDICT: guards.target(machine.place, _merged(machine, changes), event, payload)}
+    try:
+        changes = codec.decode(codec.encode(output, "result"))
+        event, payload = changes.pop("_event"), guards.encoded(changes.pop("_event_payload", None))
+        state = _merged(machine, changes)
+    except InvalidPayload as error:
+        # Another attempt would repeat the action's work for the same refusal.
+        raise Fail(f"InvalidPayload: {error}") from error
+    return output | {VERDICT: guards.target(machine.place, state, event, payload)}
 
 
 def read(machine: Machine, result: str | None) -> Output:

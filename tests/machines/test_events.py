@@ -35,6 +35,11 @@ def explodes(state, event, payload):
     raise ZeroDivisionError
 
 
+@queuety.handler
+def unstorable(state, event, payload):
+    return {"_event": "go", "tags": {1}}
+
+
 def test_a_session_goes_from_its_first_state_to_its_end():
     machine_id = session.version("v1").dispatch({"thread": 42})
     assert (status(machine_id).status, status(machine_id).available_events) == (
@@ -156,6 +161,12 @@ def test_a_bad_output_fails_the_machine_once(output, cause):
     assert cause in failed.error
     queuety.retry_machine(failed.id)
     assert (settled(failed.id).status, len(journal.entries("echo"))) == ("failed", 2)
+
+
+def test_an_output_that_cannot_be_stored_reaches_no_guard_and_is_not_tried_again():
+    failed = settled(blank.state("a").action(unstorable).on("go", "a", guard=explodes).dispatch())
+    assert "result['tags']" in failed.error
+    assert queuety.job_status(failed.job_id).attempts == 1
 
 
 def test_an_actions_job_has_its_hints_over_the_machines_defaults():
