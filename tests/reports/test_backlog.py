@@ -89,8 +89,8 @@ def test_startable_is_what_workers_without_number_really_start(seed, settings):
         options = {"queue": chance.choice("ab"), "cost_units": chance.randint(1, 4), "concurrency_limit": limit}
         several(chance.randint(1, 5), concurrency_group=f"t:{n}", **options)
     promised = backlog().startable.count
-    claimer = Claimer(())
-    while (turn := claimer.turn([], Desk(Judge(), 1), new_id())).batches or turn.again:
+    claimer, judge = Claimer(()), Judge()
+    while (turn := claimer.turn([], Desk(judge, 1), new_id())).batches or turn.again:
         pass
     assert (backlog().running, backlog().startable) == (promised, Tally())
 
