@@ -1,8 +1,9 @@
-"""The workflows of a chaos run: a fan-out, its join, and children that share their parent's budget."""
+"""The workflows of a chaos run: a fan-out, a tour of every kind of step, and children under one budget."""
 
 import time
 
 import queuety
+from tests.chaos import tour
 from tests.chaos.work import PATIENT, span
 from tests.testapp.models import Effect
 
@@ -10,7 +11,7 @@ BRANCHES, BRANCH_COST = 4, 2
 CHILDREN, CHILD_COST = 2, 3
 # The plan, the branches, the step after the join, and the last step.
 OWN_COST = 1 + BRANCHES * BRANCH_COST + 1 + 1
-TREE_COST = OWN_COST + CHILDREN * CHILD_COST
+TREE_COST = OWN_COST + tour.COST + CHILDREN * CHILD_COST
 # By kind of run: its own budget, its tree's, and the one that it must fail on.
 KINDS = {
     "exact": (OWN_COST, TREE_COST, None),
@@ -40,6 +41,7 @@ def branch(state, item, index):
 def joined(state):
     with step(state, "joined", writes=True, whole=state["outputs"] == [{"item": n} for n in range(BRANCHES)]):
         Effect.objects.create(label=f"{state['tree']}/joined")
+        tour.attend.dispatch(queuety.current().workflow_id)
 
 
 @queuety.handler(concurrency_group="provider", cost_units=CHILD_COST, **PATIENT)
@@ -56,7 +58,7 @@ def finish(state):
 
 def definition(kind):
     own, tree, _ = KINDS[kind]
-    return (
+    opening = (
         queuety.workflow("chaos")
         .max_cost_units(own)
         .max_tree_cost_units(tree)
@@ -64,7 +66,11 @@ def definition(kind):
         .then(plan)
         .for_each("items", branch, "outputs")
         .then(joined)
-        .start_workflows("children", queuety.workflow("chaos-child").then(child_step))
+    )
+    return (
+        tour.added_to(opening)
+        .start_workflows("children", queuety.workflow("chaos-child").then(child_step), group_key="all")
+        .wait_for_workflow_group("all", "any")
         .wait_for_workflows("started_workflow_ids")
         .then(finish)
     )
