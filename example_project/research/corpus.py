@@ -1,0 +1,109 @@
+"""The text files of a folder, in whatever form people have saved them."""
+
+import codecs
+import contextlib
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+MB = 2**20
+MOST_FILES = 20_000
+LARGEST_FILE = 10 * MB
+MOST_TEXT = 100 * MB
+TOOL_FOLDERS = ("__pycache__", "node_modules")
+# UTF-32 first, since one of its marks begins with one of UTF-16's.
+MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": (codecs.BOM_UTF8,),
+}
+
+
+class Unusable(Exception):
+    """The message says why a file or folder cannot be researched."""
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.files: list[str] = []
+        self.skipped: dict[str, list[str]] = defaultdict(list)
+
+    def texts(self) -> Iterator[str]:
+        """Reads each text file, and notes it in `files`, or else the reason in `skipped`."""
+        size = 0
+        for path in self._paths():
+            try:
+                text = read(path)
+            except Unusable as reason:
+                self._skip(path, str(reason))
+                continue
+            self.files.append(str(path.relative_to(self.root)))
+            size += len(text)
+            if size > MOST_TEXT:
+                raise Unusable(f"{self.root} has over {MOST_TEXT // MB} MB of text. Choose a smaller folder.")
+            yield text
+        if not self.files:
+            raise Unusable(f"There is no text to research in {self.root}. {self.summary()}")
+
+    def summary(self) -> str:
+        lines = [f"Found {len(self.files):,} text file{'s' * (len(self.files) != 1)}."]
+        for reason, names in sorted(self.skipped.items()):
+            lines.append(f"Skipped {len(names):,} {reason}: {names[0]!r}{', ...' * (len(names) > 1)}")
+        return "\n".join(lines)
+
+    def _paths(self) -> list[Path]:
+        paths: list[Path] = []
+        walk = os.walk(self.root, onerror=lambda error: self._skip(Path(error.filename), "unreadable"))
+        for parent, folders, files in walk:
+            folders[:] = [name for name in sorted(folders) if self._is_wanted(Path(parent, name))]
+            paths += filter(self._is_wanted, (Path(parent, name) for name in sorted(files)))
+            if len(paths) > MOST_FILES:
+                raise Unusable(f"{self.root} has over {MOST_FILES:,} files. Choose a smaller folder.")
+        return paths
+
+    def _is_wanted(self, path: Path) -> bool:
+        if path.name.startswith("."):
+            self._skip(path, "hidden")
+        elif path.name in TOOL_FOLDERS or os.path.exists(path / "pyvenv.cfg"):
+            self._skip(path, "made by a tool")
+        elif os.path.islink(path) and os.path.isdir(path):
+            self._skip(path, "linked to a folder")
+        else:
+            return True
+        return False
+
+    def _skip(self, path: Path, reason: str) -> None:
+        self.skipped[reason].append(str(path.relative_to(self.root)))
+
+
+def reread(root: Path, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each file's name and text, but for those that have gone since the plan was made."""
+    for name in names:
+        with contextlib.suppress(Unusable):
+            yield name, read(root / name)
+
+
+def read(path: Path) -> str:
+    try:
+        if not path.is_file():  # a pipe would never end
+            raise Unusable("unreadable")
+        if path.stat().st_size > LARGEST_FILE:
+            raise Unusable(f"over {LARGEST_FILE // MB} MB")
+        with path.open("rb") as file:
+            head = file.read(4096)
+            marked = next((name for name, marks in MARKS.items() if head.startswith(marks)), None)
+            if not marked and (b"\0" in head or head.startswith(b"%PDF")):
+                raise Unusable("binary")
+            data = head + file.read()
+    except OSError:
+        raise Unusable("unreadable") from None
+    try:
+        text = data.decode(marked or "utf-8")
+    except UnicodeDecodeError:
+        text = data.decode(marked or "cp1252", errors="replace")
+    if not text.strip():
+        raise Unusable("empty")
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
