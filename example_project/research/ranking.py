@@ -10,11 +10,11 @@ from example_project.research import words
 
 BEST = 5
 ROWS = 10
-WIDTH = 100
+WIDTH = 120
 ROW = re.compile(rf".{{1,{WIDTH}}}(?:\s|$)|.{{{WIDTH}}}")
-# A definition, a title or a comment makes a passage easier to follow. An import explains nothing.
+# A passage is easier to follow from a definition, a title or a comment. An import explains nothing.
 HEADING = re.compile(r"\s*(async def|def|class|function|#+) \w")
-HEADING_BONUS = 1.2
+OPENING_BONUS = 0.15
 IMPORT = re.compile(r"\s*(from \S+ import |import [\w.]+$)")
 # In characters. Longer texts must use a term more often to score the same.
 USUAL_PASSAGE = 500
@@ -34,9 +34,13 @@ class Passage(TypedDict):
 def weigh(question: str, texts: Iterable[str]) -> Weights:
     """Each of the question's terms that the texts hold. The rarer, the heavier."""
     terms = words.terms_of(question)
-    found = [words.count(text, terms) for text in texts]
-    files_with = Counter(term for counts in found for term in counts)
-    return {term: math.log(1 + (len(found) - n + 0.5) / (n + 0.5)) for term, n in files_with.items()}
+    total = 0
+    passages_with: Counter[str] = Counter()  # an estimate, which saves cutting the texts up
+    for text in texts:
+        passages = math.ceil(len(text) / USUAL_PASSAGE)
+        total += passages
+        passages_with.update({term: min(n, passages) for term, n in words.count(text, terms).items()})
+    return {term: math.log(1 + (total - n + 0.5) / (n + 0.5)) for term, n in passages_with.items()}
 
 
 def search(texts: Iterable[tuple[str, str]], weights: Weights, skip: list[Passage]) -> list[Passage]:
@@ -65,7 +69,8 @@ def _passages(name: str, text: str, weights: Weights) -> Iterator[Passage]:
         passage = "\n".join(row for _, row in rows[start:end] if not IMPORT.match(row))
         if counts := words.count(passage, in_file):
             score = _bm25(counts, max(1, len(passage) / USUAL_PASSAGE), weights)
-            score *= HEADING_BONUS if HEADING.match(passage) else 1
+            opens_paragraph = start == 0 or not rows[start - 1][1].strip()
+            score *= 1 + OPENING_BONUS * (opens_paragraph + bool(HEADING.match(passage)))
             yield Passage(file=name, start=start, rows=rows[start:end], score=round(score + context / 2, 3))
 
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
+from itertools import compress
 
 LONGEST_QUESTION = 500
 QUESTION_RULE = f"A question needs a word to search for, and at most {LONGEST_QUESTION} characters."
@@ -39,8 +40,10 @@ def terms_of(question: str) -> dict[str, str]:
 def count(text: str, wanted: Collection[str]) -> Counter[str]:
     counts: Counter[str] = Counter()
     folded = text.casefold()
-    if any(term in folded for term in wanted):  # far quicker than splitting the text
-        for word, times in Counter(WORD.findall(text)).items():
+    # Looking for substrings is far quicker than splitting every line into words.
+    if present := [re.escape(term) for term in wanted if term in folded]:
+        likely = compress(text.split("\n"), map(re.compile("|".join(present)).search, folded.split("\n")))
+        for word, times in Counter(WORD.findall("\n".join(likely))).items():
             for term in _terms(word):
                 if term in wanted:
                     counts[term] += times

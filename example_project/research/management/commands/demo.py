@@ -14,7 +14,7 @@ from example_project.research import narration, pool, words
 from example_project.research.narration import heading, say
 from example_project.research.workflows import CALL_COST, research, session, specialist
 
-QUESTION = "How are passwords hashed and verified?"
+QUESTION = "How is a password reset token invalidated?"
 
 
 class Command(BaseCommand):
