@@ -46,10 +46,11 @@ def lock_ready(queue: str | None, limit: int, also: str) -> tuple[list[Candidate
     return from_rows(rows), rows[0][WIDTH:] if rows else ()
 
 
-def peek_ready(queue: str | None, limit: int) -> list[Candidate]:
+def peek_ready(queue: str | None, limit: int, before: tuple[int, int] | None) -> list[Candidate]:
     """Includes the jobs that other workers are claiming at this moment."""
     source, params = ready_source(queue)
-    return from_rows(db.dialect().fetch(f"SELECT {COLUMNS} {source} LIMIT {limit:d}", params, often=True))
+    rows = db.dialect().fetch(f"SELECT {COLUMNS} {source} LIMIT {limit:d}", params, often=True)
+    return from_rows(row for row in rows if before is None or row[:2] < before)
 
 
 def lock_parked(lane: int, limit: int) -> list[Candidate]:

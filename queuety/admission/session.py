@@ -70,8 +70,7 @@ class Session:
         if wanted or open_lanes or ids:
             self._read_lanes(scene, taker, wanted, open_lanes, ids)
         if contested:
-            own = {job.id for job in scene.ready}
-            scene.rivals = [job for job in candidates.peek_ready(scene.queue, RIVALS) if job.id not in own]
+            scene.rivals = _rivals(scene)
         terms.update(lane.terms for lane in scene.lanes)
         gated = any(map(self.rules.gates, terms))
         uses = usage.running(scene.held) if gated else defaultdict(usage.Use)
@@ -141,6 +140,13 @@ class Session:
             raise LeaseLost
         if stamp and not self.rules.is_current(stamp[0]):
             self.rules = rules.load()
+
+
+def _rivals(scene: Scene) -> list[Candidate]:
+    own = {job.id for job in scene.ready}
+    # With no lane to be ahead of, a rival matters only if it is ahead of one of our own jobs.
+    before = None if scene.lanes else scene.ready[-1][:2]
+    return [job for job in candidates.peek_ready(scene.queue, RIVALS, before) if job.id not in own]
 
 
 def _warn_over_budget(jobs: list[Candidate], refusal: Refusal) -> None:

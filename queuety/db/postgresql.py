@@ -83,12 +83,14 @@ class PostgreSQL(Dialect):
                 groups.setdefault(statements.expressions(row), []).append(row)
             return sum(self.update(table, group, types, where) for group in groups.values())
         assignments, params = statements.assignments(fixed)
-        assignments += [f"{column} = v.v_{column}::{types[column]}" for column in varying if column != "id"]
-        source, lists = _columns_as_json({f"v_{column}": values for column, values in varying.items()})
-        # Naming the ids again keeps the planner on the primary key, whatever it guesses about the list.
-        match = f"id = v.v_id::bigint AND id {self.among(varying['id'])}{where.sql}"
-        sql = f"UPDATE {table} SET {', '.join(assignments)} FROM {source} WHERE {match}"
-        return self.execute(sql, [*params, *lists, *where.params])
+        ids = varying.pop("id")
+        # Each row looks its value up by id. A join would leave the planner room to take quadratic time.
+        for column, values in varying.items():
+            assignments.append(f"{column} = (%s::jsonb ->> id::text)::{types[column]}")
+            params.append(json.dumps(dict(zip(ids, values, strict=True)), ensure_ascii=False))
+        among, wanted = self.among_params(ids)
+        sql = f"UPDATE {table} SET {', '.join(assignments)} WHERE id {among}{where.sql}"
+        return self.execute(sql, [*params, *wanted, *where.params], often=True)
 
     def lock_stripes(self, stripes: Sequence[int], *, wait: bool) -> Collection[int]:
         # Locks that end with the transaction are no session state, and work through PgBouncer.

@@ -6,7 +6,7 @@ import logging
 import random
 import time
 from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from django.db import DatabaseError, DataError, InterfaceError, InternalError, OperationalError, transaction
 
@@ -40,7 +40,10 @@ def in_pool() -> bool:
 
 
 def in_transaction() -> bool:
-    wrapper = connection()
+    return _in_transaction(connection())
+
+
+def _in_transaction(wrapper: Any) -> bool:
     return bool(wrapper.in_atomic_block or (wrapper.connection is not None and not wrapper.autocommit))
 
 
@@ -53,7 +56,7 @@ def atomic(*, guarded: bool = True, timeout: float = 0) -> Iterator[None]:
     """
     db = dialect()
     wrapper = db.connection
-    if in_transaction():
+    if _in_transaction(wrapper):
         with transaction.atomic(using=wrapper.alias):
             db.begun(outermost=False)
             yield
@@ -135,19 +138,20 @@ def transactional(function: Callable[P, T]) -> Callable[P, T]:
 
 def after_commit(function: Callable[[], object]) -> None:
     """Runs it once the transaction has committed. An error there is logged, and is not the caller's."""
-
     # Once only: in a TestCase, both Django's helper and drain() may come to it.
-    @functools.cache
+    pending = [function]
+
     def run() -> None:
         try:
-            function()
+            if pending:
+                pending.pop()()
         except Exception as error:
             logger.warning("A follow-up to a commit failed: %s", one_line(repr(error)), exc_info=True)
 
     wrapper = connection()
     if wrapper.in_atomic_block:
         wrapper.on_commit(run)
-    elif not in_transaction():
+    elif not _in_transaction(wrapper):
         run()
 
 
