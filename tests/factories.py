@@ -22,7 +22,11 @@ class JobFactory(DjangoModelFactory):
 
     class Params:
         running = factory.Trait(
-            state=states.RUNNING, attempts=1, token=1, pool_id=1, started_at=factory.LazyFunction(timezone.now)
+            state=states.RUNNING,
+            attempts=1,
+            token=1,
+            pool_id=1,
+            started_at=factory.LazyFunction(timezone.now),
         )
         completed = factory.Trait(
             state=states.COMPLETED, attempts=1, finished_at=factory.LazyFunction(timezone.now)

@@ -34,7 +34,9 @@ def update_many(model: type[Model], rows: Iterable[Row], where: str = "", params
     db = dialect()
     condition = Condition(f" AND {where}" if where else "", params)
     table = model._meta.db_table
-    return sum(db.update(table, chunk, _types(model, db.connection.alias), condition) for chunk in _chunks(rows))
+    return sum(
+        db.update(table, chunk, _types(model, db.connection.alias), condition) for chunk in _chunks(rows)
+    )
 
 
 def _chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:

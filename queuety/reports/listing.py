@@ -78,6 +78,8 @@ def read(streams: Sequence[Stream], matches: Sequence[Match] = (), offset: int =
 
 @db.patient
 def count(streams: Sequence[Stream]) -> Tally:
-    counts = (f"(SELECT COUNT(*) FROM (SELECT 1 AS one {s.source()} LIMIT {tally.CAP + 1:d}) c)" for s in streams)
+    counts = (
+        f"(SELECT COUNT(*) FROM (SELECT 1 AS one {s.source()} LIMIT {tally.CAP + 1:d}) c)" for s in streams
+    )
     params = [param for stream in streams for param in stream.params]
     return Tally.capped(db.dialect().fetch(f"SELECT {' + '.join(counts)}", params)[0][0], tally.CAP)

@@ -45,7 +45,9 @@ def pools() -> tuple[Pool, ...]:
     now = clock.now()
     rows = list(tables.Pool.objects.order_by("id")[:MOST_POOLS])
     workers = {row.id: json.loads(row.workers) for row in rows}
-    shown = [job for each in workers.values() for worker in each for job in worker["job_ids"][:JOBS_PER_WORKER]]
+    shown = [
+        job for each in workers.values() for worker in each for job in worker["job_ids"][:JOBS_PER_WORKER]
+    ]
     # A heartbeat is a moment old, so some of its jobs have ended.
     started = tables.Job.objects.filter(id__in=shown).values_list("id", "handler", "started_at", "state")
     running = {
@@ -58,7 +60,11 @@ def pools() -> tuple[Pool, ...]:
             id=row.id,
             host=row.host,
             pid=row.pid,
-            status="silent" if clock.aware(row.expires_at) <= now else "stopping" if row.stopping else "running",
+            status="silent"
+            if clock.aware(row.expires_at) <= now
+            else "stopping"
+            if row.stopping
+            else "running",
             queues=tuple(json.loads(row.queues)),
             min_workers=row.min_workers,
             max_workers=row.max_workers,

@@ -86,7 +86,11 @@ def test_startable_is_what_workers_without_number_really_start(seed, settings):
     settings.QUEUETY_RESOURCE_QUEUE_COST_BUDGETS = {"a": chance.randint(5, 20)}
     for n in range(6):
         limit = chance.choice([None, 2])
-        options = {"queue": chance.choice("ab"), "cost_units": chance.randint(1, 4), "concurrency_limit": limit}
+        options = {
+            "queue": chance.choice("ab"),
+            "cost_units": chance.randint(1, 4),
+            "concurrency_limit": limit,
+        }
         several(chance.randint(1, 5), concurrency_group=f"t:{n}", **options)
     promised = backlog().startable.count
     claimer, judge = Claimer(()), Judge()

@@ -11,7 +11,10 @@ pytestmark = pytest.mark.django_db
 
 
 def test_each_status_lists_and_counts_its_own_jobs():
-    made = {state: JobFactory(state=state, finished_at=ago(1) if state > 6 else None).id for state in states.STATUS}
+    made = {
+        state: JobFactory(state=state, finished_at=ago(1) if state > 6 else None).id
+        for state in states.STATUS
+    }
     for status, own in states.BY_STATUS.items():
         assert set(jobs.find(status).ids) == {made[state] for state in own}
         assert jobs.count(status).count == len(own)
@@ -19,7 +22,10 @@ def test_each_status_lists_and_counts_its_own_jobs():
 
 
 def test_finished_jobs_come_newest_first_whoever_owns_them():
-    made = [JobFactory(buried=True, owner_kind=kind, finished_at=ago(age)).id for kind, age in [(1, 5), (0, 1), (3, 9)]]
+    made = [
+        JobFactory(buried=True, owner_kind=kind, finished_at=ago(age)).id
+        for kind, age in [(1, 5), (0, 1), (3, 9)]
+    ]
     assert jobs.find("buried").ids == (made[1], made[0], made[2])
 
 

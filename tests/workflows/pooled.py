@@ -1,12 +1,32 @@
-"""Handlers and middleware for the workflow tests that run real pools."""
+"""Racing callers, handlers and middleware for the workflow tests that run real pools."""
 
 import os
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from django.db import connection
 
 import queuety
 from queuety import db
 from queuety.workflows.session import Session
 from tests.support import journal
+
+
+def together(*calls):
+    """Each on its own connection, from the same instant."""
+    barrier = threading.Barrier(len(calls))
+
+    def run(call):
+        try:
+            connection.ensure_connection()
+            barrier.wait()
+            return call()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return list(threads.map(run, calls))
 
 
 @queuety.handler

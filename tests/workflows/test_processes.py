@@ -1,11 +1,9 @@
 """Real workers and racing callers, judged from what the handlers recorded."""
 
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import connection, transaction
+from django.db import transaction
 
 import queuety
 from queuety.models import Job, Workflow
@@ -15,23 +13,7 @@ from tests.support.waiting import until
 from tests.workflows.handlers import count, first
 from tests.workflows.helpers import events, flow, status
 from tests.workflows.kinds import KINDS, STATE, answer, carried_on
-from tests.workflows.pooled import branch, launch, noted, paid
-
-
-def together(*calls):
-    """Each on its own connection, from the same instant."""
-    barrier = threading.Barrier(len(calls))
-
-    def run(call):
-        try:
-            connection.ensure_connection()
-            barrier.wait()
-            return call()
-        finally:
-            connection.close()
-
-    with ThreadPoolExecutor(len(calls)) as threads:
-        return list(threads.map(run, calls))
+from tests.workflows.pooled import branch, launch, noted, paid, together
 
 
 def all_ended():
