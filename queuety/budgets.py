@@ -6,6 +6,7 @@ fails the run.
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,18 @@ from queuety.jobs import options
 from queuety.text import suggestion
 
 LARGEST = 2**53
+# The words by which a breach is known in a stored error.
+OVER = ", and this takes it to "
 COLUMNS = ("limits", "transitions", "cost_units", "reserved_units", "state_bytes", "started_workflows")
+# Each budget, and the key of `budget` that holds its use. A fan-out is checked as it happens, not counted.
+USES = {
+    "max_cost_units": "cost_units",
+    "max_tree_cost_units": "tree_cost_units",
+    "max_transitions": "transitions",
+    "max_started_workflows": "started_workflows",
+    "max_state_bytes": "public_state_bytes",
+    "max_for_each_items": None,
+}
 
 
 class Breach(BudgetExceeded):
@@ -110,7 +122,13 @@ def check(limits: Mapping[str, int], name: str, needed: int, used: int = 0, rese
     if limit is not None and used + reserved + needed > limit:
         parts = [f"{used} used"] * bool(used) + [f"{reserved} reserved"] * bool(reserved)
         detail = f" ({', '.join(parts + [f'{needed} more'] * bool(needed))})" if parts else ""
-        raise Breach(name, f"{name} is {limit}, and this takes it to {used + reserved + needed}{detail}.")
+        raise Breach(name, f"{name} is {limit}{OVER}{used + reserved + needed}{detail}.")
+
+
+def breach_in(error: str | None) -> tuple[str, int, int] | None:
+    """From an error that `check` worded: the budget, its limit then, and what the work would have taken."""
+    found = re.search(rf"({'|'.join(USES)}) is ([0-9]+){OVER}([0-9]+)", error or "")
+    return (found[1], int(found[2]), int(found[3])) if found else None
 
 
 def announce(breach: Breach, sender: Any, **ids: int | None) -> None:

@@ -19,8 +19,8 @@ def once(model: type["DispatchKey"], key: str, name: str, create: Callable[[], i
     # Read without a lock, so that a repeat in a long transaction holds up nobody. But where one write
     # lock stands for all, a transaction that has read can no longer wait for it.
     if db.dialect().lock_rows or not db.in_transaction():
-        found = db.patient(model.objects.filter(digest=_digest(key)).values_list("target_id", "name").first)()
-    target_id, first_name = found or claim(model, key, name, create, _digest(key), lambda _: True)
+        found = db.patient(model.objects.filter(digest=digest_of(key)).values_list("target_id", "name").first)()
+    target_id, first_name = found or claim(model, key, name, create, digest_of(key), lambda _: True)
     if first_name != name:
         logger.warning(
             "%r reuses the idempotency key %r of %r, so it was not started.", name, key, first_name
@@ -33,7 +33,7 @@ def unless_waiting(
     model: type["DispatchKey"], key: str, name: str, create: Callable[[], int], waits: Callable[[int], bool]
 ) -> int:
     """As `once`, per name, and only for as long as the earlier target `waits`."""
-    return claim(model, _digest(key), name, create, _digest(f"{name}\0{key}"), waits)[0]
+    return claim(model, digest_of(key), name, create, digest_of(f"{name}\0{key}"), waits)[0]
 
 
 @db.transactional
@@ -60,5 +60,5 @@ def claim(
     return target_id, name
 
 
-def _digest(key: str) -> str:
+def digest_of(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()

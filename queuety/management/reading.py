@@ -69,7 +69,7 @@ def json_value(text: str) -> Any:
     """JSON itself, or @FILE, or - for standard input."""
     if text == "-" or text.startswith("@"):
         return json_file(text, FILE_ALLOWANCE * settings.MAX_PAYLOAD_BYTES)
-    return _parsed(
+    return parsed_json(
         text.removeprefix("\ufeff"),
         "The argument",
         " Put double quotes around names and text, and single quotes around it all; or give a file as @FILE.",
@@ -96,10 +96,10 @@ def json_file(path: str, most_bytes: int | None = None) -> Any:
         raise ValueError(f"{name} cannot be read: {error.strerror}.") from None
     if most_bytes is not None and len(content) > most_bytes:
         raise ValueError(f"{name} has over {most_bytes:,} bytes, far more than QUEUETY_MAX_PAYLOAD_BYTES.")
-    return _parsed(content, name)
+    return parsed_json(content, name)
 
 
-def _parsed(content: str | bytes, name: str, advice: str = "") -> Any:
+def parsed_json(content: str | bytes, name: str, advice: str = "") -> Any:
     try:
         # Given bytes, json reads UTF-8, UTF-16 and UTF-32, with or without a byte order mark.
         return json.loads(content, object_pairs_hook=_without_repeats)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from queuety import db
+from queuety.budgets import USES
 from queuety.management import reading
 from queuety.management.output import Output
 from queuety.management.subcommands import Argument
@@ -11,15 +12,6 @@ from queuety.text import checked_name
 
 NAME = Argument("--name", "Only those of this name.")
 DATA = Argument("data", reading.JSON_HELP, reading.json_value, nargs="?", metavar="JSON")
-# Each budget, and the key of `budget` that holds its use. A fan-out is checked as it happens, not counted.
-USES = {
-    "max_cost_units": "cost_units",
-    "max_tree_cost_units": "tree_cost_units",
-    "max_transitions": "transitions",
-    "max_started_workflows": "started_workflows",
-    "max_state_bytes": "public_state_bytes",
-    "max_for_each_items": None,
-}
 
 
 def status_filter(statuses: Collection[str]) -> Argument:

@@ -77,6 +77,7 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name": "job dispatch key",
                 "verbose_name_plural": "job dispatch keys",
+                "default_permissions": ("view",),
             },
         ),
         migrations.CreateModel(
@@ -96,6 +97,7 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name": "machine dispatch key",
                 "verbose_name_plural": "machine dispatch keys",
+                "default_permissions": ("view",),
             },
         ),
         migrations.CreateModel(
@@ -126,8 +128,7 @@ class Migration(migrations.Migration):
                 ("expires_at", queuety.models.base.MomentField()),
             ],
             options={
-                "verbose_name": "pool",
-                "verbose_name_plural": "pools",
+                "default_permissions": (),
             },
         ),
         migrations.CreateModel(
@@ -186,6 +187,12 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name": "schedule",
                 "verbose_name_plural": "schedules",
+                "permissions": [
+                    ("run_schedule", "Can run schedule"),
+                    ("pause_schedule", "Can pause schedule"),
+                    ("resume_schedule", "Can resume schedule"),
+                ],
+                "default_permissions": ("view",),
             },
         ),
         migrations.CreateModel(
@@ -224,6 +231,7 @@ class Migration(migrations.Migration):
                 "verbose_name": "workflow dispatch key",
                 "verbose_name_plural": "workflow dispatch keys",
                 "db_table": "queuety_workflow_dispatch_keys",
+                "default_permissions": ("view",),
             },
         ),
         migrations.CreateModel(
@@ -260,6 +268,8 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name": "batch",
                 "verbose_name_plural": "batches",
+                "permissions": [("cancel_batch", "Can cancel batch")],
+                "default_permissions": ("view",),
                 "indexes": [models.Index(fields=["status", "finished_at"], name="queuety_batch_status")],
             },
         ),
@@ -295,6 +305,7 @@ class Migration(migrations.Migration):
                 "verbose_name": "handler telemetry",
                 "verbose_name_plural": "handler telemetry",
                 "db_table": "queuety_handler_telemetry",
+                "default_permissions": ("view",),
                 "indexes": [
                     models.Index(fields=["handler", "recorded_at"], name="queuety_telemetry_handler")
                 ],
@@ -351,6 +362,8 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name": "job",
                 "verbose_name_plural": "jobs",
+                "permissions": [("retry_job", "Can retry job"), ("cancel_job", "Can cancel job")],
+                "default_permissions": ("view",),
                 "indexes": [
                     queuety.models.base.PartialIndex(
                         fields=["urgency", "id"],
@@ -509,6 +522,25 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Overview",
+            fields=[],
+            options={
+                "verbose_name": "queue or group",
+                "verbose_name_plural": "overview",
+                "permissions": [
+                    ("view_overview", "Can view overview"),
+                    ("budget_overview", "Can change budget of queue or group"),
+                    ("pause_overview", "Can pause queue"),
+                    ("resume_overview", "Can resume queue"),
+                ],
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("queuety.rule",),
+        ),
+        migrations.CreateModel(
             name="StateMachine",
             fields=[
                 (
@@ -551,6 +583,13 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name": "state machine",
                 "verbose_name_plural": "state machines",
+                "permissions": [
+                    ("retry_statemachine", "Can retry state machine"),
+                    ("cancel_statemachine", "Can cancel state machine"),
+                    ("event_statemachine", "Can send an event to state machine"),
+                    ("budget_statemachine", "Can change budgets of state machine"),
+                ],
+                "default_permissions": ("view",),
                 "indexes": [
                     models.Index(fields=["status", "id"], name="queuety_machine_status"),
                     models.Index(fields=["name", "id"], name="queuety_machine_name"),
@@ -637,6 +676,18 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name": "workflow",
                 "verbose_name_plural": "workflows",
+                "permissions": [
+                    ("retry_workflow", "Can retry workflow"),
+                    ("cancel_workflow", "Can cancel workflow"),
+                    ("pause_workflow", "Can pause workflow"),
+                    ("resume_workflow", "Can resume workflow"),
+                    ("approve_workflow", "Can approve workflow"),
+                    ("reject_workflow", "Can reject workflow"),
+                    ("input_workflow", "Can send input to workflow"),
+                    ("signal_workflow", "Can send a signal to workflow"),
+                    ("budget_workflow", "Can change budgets of workflow"),
+                ],
+                "default_permissions": ("view",),
                 "indexes": [
                     models.Index(fields=["status", "id"], name="queuety_workflow_status"),
                     models.Index(fields=["name", "id"], name="queuety_workflow_name"),

@@ -1,6 +1,6 @@
 """Job, Workflow, StateMachine and Batch are public, for foreign keys and reading. The rest is private."""
 
-from queuety.models.admission import Counter, GateLock, HandlerTelemetry, Lane, Pool, RateStart, Rule
+from queuety.models.admission import Counter, GateLock, HandlerTelemetry, Lane, Overview, Pool, RateStart, Rule
 from queuety.models.batches import Batch
 from queuety.models.jobs import Failure, Job, JobKey, UniqueKey
 from queuety.models.machines import MachineEvent, MachineKey, StateMachine
@@ -26,6 +26,7 @@ __all__ = [
     "Lane",
     "MachineEvent",
     "MachineKey",
+    "Overview",
     "Pool",
     "RateStart",
     "Rule",

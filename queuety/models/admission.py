@@ -52,6 +52,33 @@ class Rule(Table):
         default_permissions = ()
 
 
+class Overview(Rule):
+    """Gives the admin's overview its place in the index, and queues and groups their permissions and log."""
+
+    class Meta:
+        proxy = True
+        verbose_name = _("queue or group")
+        verbose_name_plural = _("overview")
+        default_permissions = ()
+        permissions = [
+            ("view_overview", "Can view overview"),
+            ("budget_overview", "Can change budget of queue or group"),
+            ("pause_overview", "Can pause queue"),
+            ("resume_overview", "Can resume queue"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def kind(self) -> str:
+        return "queue" if self.gate[0] == "q" else "group"
+
+    @property
+    def name(self) -> str:
+        return str(self.gate[2:])
+
+
 class RateStart(Table):
     """A start that still counts against its group's rate limit."""
 
@@ -92,6 +119,7 @@ class HandlerTelemetry(Table):
         db_table = "queuety_handler_telemetry"
         verbose_name = _("handler telemetry")
         verbose_name_plural = _("handler telemetry")
+        default_permissions = ("view",)
         indexes = [models.Index(fields=["handler", "recorded_at"], name="queuety_telemetry_handler")]
 
 
@@ -113,8 +141,7 @@ class Pool(Table):
     expires_at = MomentField()
 
     class Meta:
-        verbose_name = _("pool")
-        verbose_name_plural = _("pools")
+        default_permissions = ()
 
     def __str__(self) -> str:
         return f"{self.host}:{self.pid}"

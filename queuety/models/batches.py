@@ -40,6 +40,10 @@ class Batch(Table):
     class Meta:
         verbose_name = _("batch")
         verbose_name_plural = _("batches")
+        default_permissions = ("view",)
+        permissions = [
+            ("cancel_batch", "Can cancel batch"),
+        ]
         indexes = [models.Index(fields=["status", "finished_at"], name="queuety_batch_status")]
 
     def __str__(self) -> str:

@@ -80,6 +80,11 @@ class Job(Terms):
     class Meta:
         verbose_name = _("job")
         verbose_name_plural = _("jobs")
+        default_permissions = ("view",)
+        permissions = [
+            ("retry_job", "Can retry job"),
+            ("cancel_job", "Can cancel job"),
+        ]
         indexes = [
             # The always-true tests keep a planner with stale statistics from taking one for the other.
             _in_state(states.READY, "ready", "urgency", "id", urgency__gte=-100),
@@ -134,6 +139,7 @@ class JobKey(DispatchKey):
     class Meta:
         verbose_name = _("job dispatch key")
         verbose_name_plural = _("job dispatch keys")
+        default_permissions = ("view",)
 
 
 class UniqueKey(DispatchKey):

@@ -58,6 +58,13 @@ class StateMachine(Budgeted):
     class Meta:
         verbose_name = _("state machine")
         verbose_name_plural = _("state machines")
+        default_permissions = ("view",)
+        permissions = [
+            ("retry_statemachine", "Can retry state machine"),
+            ("cancel_statemachine", "Can cancel state machine"),
+            ("event_statemachine", "Can send an event to state machine"),
+            ("budget_statemachine", "Can change budgets of state machine"),
+        ]
         indexes = [
             models.Index(fields=["status", "id"], name="queuety_machine_status"),
             models.Index(fields=["name", "id"], name="queuety_machine_name"),
@@ -78,6 +85,7 @@ class MachineKey(DispatchKey):
     class Meta:
         verbose_name = _("machine dispatch key")
         verbose_name_plural = _("machine dispatch keys")
+        default_permissions = ("view",)
 
 
 class MachineEvent(Table):

@@ -25,6 +25,12 @@ class Schedule(Table):
     class Meta:
         verbose_name = _("schedule")
         verbose_name_plural = _("schedules")
+        default_permissions = ("view",)
+        permissions = [
+            ("run_schedule", "Can run schedule"),
+            ("pause_schedule", "Can pause schedule"),
+            ("resume_schedule", "Can resume schedule"),
+        ]
 
     def __str__(self) -> str:
         return str(self.name)

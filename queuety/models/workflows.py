@@ -80,6 +80,18 @@ class Workflow(Budgeted):
     class Meta:
         verbose_name = _("workflow")
         verbose_name_plural = _("workflows")
+        default_permissions = ("view",)
+        permissions = [
+            ("retry_workflow", "Can retry workflow"),
+            ("cancel_workflow", "Can cancel workflow"),
+            ("pause_workflow", "Can pause workflow"),
+            ("resume_workflow", "Can resume workflow"),
+            ("approve_workflow", "Can approve workflow"),
+            ("reject_workflow", "Can reject workflow"),
+            ("input_workflow", "Can send input to workflow"),
+            ("signal_workflow", "Can send a signal to workflow"),
+            ("budget_workflow", "Can change budgets of workflow"),
+        ]
         indexes = [
             models.Index(fields=["status", "id"], name="queuety_workflow_status"),
             models.Index(fields=["name", "id"], name="queuety_workflow_name"),
@@ -104,6 +116,7 @@ class WorkflowKey(DispatchKey):
         db_table = "queuety_workflow_dispatch_keys"
         verbose_name = _("workflow dispatch key")
         verbose_name_plural = _("workflow dispatch keys")
+        default_permissions = ("view",)
 
 
 class Part(Table):

@@ -1,0 +1,64 @@
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+import queuety
+from queuety import states, tables
+from queuety.admin.actions import Action
+from queuety.admin.forms import ActionForm
+from queuety.admin.jobs import job_rows
+from queuety.admin.lists import Query, Sheet
+from queuety.admin.section import Context, Section
+from queuety.reports import jobs, runs
+
+TABS = ("running", "failed", "completed", "cancelled")
+JOBS_SHOWN = 10
+
+
+class BatchAdmin(Section):
+    pages = "batch"
+    operations = (
+        Action(
+            "cancel",
+            _("Cancel"),
+            _("Cancelled."),
+            lambda batch: queuety.cancel_batch(batch.id),
+            lambda batch: batch.status == "running",
+            form=ActionForm,
+            explanation=_("The jobs that have not ended are cancelled, and cannot be retried."),
+            is_final=True,
+            in_bulk=True,
+        ),
+    )
+
+    def light_rows(self) -> Any:
+        return tables.Batch.objects.defer("callbacks")
+
+    def list_context(self, request: HttpRequest) -> Context:
+        query = Query(request)
+        listing = runs.find_batches(query.status(TABS), text=query.text, offset=query.offset)
+        sheet = Sheet(query, query.with_sought_id(listing, tables.Batch.objects))
+        return {
+            "sheet": sheet,
+            "tabs": query.tabs(TABS, lambda status: runs.count(tables.Batch, status)),
+            "batches": [(batch, _counts(batch)) for batch in runs.in_order(self.light_rows(), sheet.ids)],
+        }
+
+    def item_context(self, request: HttpRequest, batch: Any) -> Context:
+        status = "buried" if batch.failed else "pending" if batch.pending else None
+        shown = jobs.find(status, owner=(states.BATCH, batch.id)).ids[-JOBS_SHOWN:]
+        return {
+            "is_live": batch.finished_at is None,
+            "counts": _counts(batch),
+            "jobs": job_rows(list(reversed(shown))),
+        }
+
+
+def _counts(batch: Any) -> dict[str, int]:
+    return {
+        "completed": batch.completed,
+        "buried": batch.failed,
+        "cancelled": batch.cancelled,
+        "pending": batch.pending,
+    }

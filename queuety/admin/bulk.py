@@ -1,0 +1,67 @@
+"""An action on the ticked rows of a list, or on all that the list's filters find."""
+
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from queuety import db
+from queuety.admin import actions
+from queuety.exceptions import QueuetyError
+from queuety.text import one_line
+
+if TYPE_CHECKING:
+    from queuety.admin.section import Section
+
+# Each is a transaction and a log entry, and the request must end before a proxy gives up on it.
+MOST = 500
+NAMED = 10
+
+
+def respond(section: "Section", request: HttpRequest) -> HttpResponse:
+    action = section.operation(request, request.POST.get("action", ""))
+    if not action.in_bulk:
+        raise BadRequest
+    across = "select_across" in request.POST
+    keys = request.POST.getlist(ACTION_CHECKBOX_NAME)
+    if across:
+        keys = [str(key) for key in db.patient(section.list_context)(request)["sheet"].listing.ids[:MOST]]
+    if not 0 < len(keys) <= MOST:
+        section.message_user(request, _("Tick from 1 to %d rows first.") % MOST, messages.WARNING)
+    elif (across or action.is_final) and "confirmed" not in request.POST:
+        context = {
+            "title": f"{action.label}: {section.opts.verbose_name_plural}",
+            "action": action,
+            "keys": keys,
+            "named": [db.patient(section.find)(key) for key in keys[:NAMED]],
+            "unnamed": max(0, len(keys) - NAMED),
+            "back": request.get_full_path(),
+        }
+        return section.render(request, "bulk", context)
+    else:
+        _perform(section, request, action, keys)
+    return redirect(request.get_full_path())
+
+
+def _perform(section: "Section", request: HttpRequest, action: actions.Action, keys: list[Any]) -> None:
+    refusals = []
+    for key in keys:
+        try:
+            actions.perform(section, request, action, db.patient(section.find)(key))
+        except QueuetyError as error:
+            refusals.append(one_line(str(error)))
+    if done := len(keys) - len(refusals):
+        tally = _("%(done)d of %(asked)d.") % {"done": done, "asked": len(keys)}
+        section.message_user(request, f"{str(action.done).rstrip('.')}: {tally}")
+    if refusals:
+        text = ngettext(
+            "%(count)d was left as it is. %(reason)s",
+            "%(count)d were left as they are. The first: %(reason)s",
+            len(refusals),
+        )
+        section.message_user(request, text % {"count": len(refusals), "reason": refusals[0]}, messages.WARNING)

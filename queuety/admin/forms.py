@@ -1,0 +1,120 @@
+"""What actions ask for."""
+
+import json
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from queuety import budgets
+from queuety.admin import meters
+from queuety.admin.waits import awaited_signals
+from queuety.machines import inspection
+from queuety.management import reading
+from queuety.text import MAX_NAME_LENGTH
+
+
+class JsonField(forms.CharField):
+    """Unlike Django's, it says where the mistake is, and refuses a key that is given twice."""
+
+    def __init__(self, **options: Any) -> None:
+        hint = _('Optional JSON, such as {"note": "Looks right"}. Text needs double quotes.')
+        widget = forms.Textarea({"rows": 6, "spellcheck": "false"})
+        super().__init__(required=False, help_text=hint, widget=widget, **options)
+
+    def clean(self, value: Any) -> Any:
+        text = super().clean(value).removeprefix("\ufeff")
+        try:
+            return reading.parsed_json(text, str(_("This"))) if text else None
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+class ActionForm(forms.Form):
+    """As it is, it asks only for confirmation."""
+
+    def __init__(self, data: Any, *, item: Any, may_carry_on: bool) -> None:
+        super().__init__(data, label_suffix="")
+        self.item = item
+        self.fit(item)
+        if may_carry_on:
+            label = _("Then retry, without repeating the work that is done")
+            self.fields["carry_on"] = forms.BooleanField(label=label, required=False, initial=True)
+
+    def fit(self, item: Any) -> None:
+        """Makes the fields that depend on the item."""
+
+
+class AnswerForm(ActionForm):
+    # Which wait the operator saw, so that a second click or an old tab answers no later one.
+    visit = forms.IntegerField(widget=forms.HiddenInput)
+    data = JsonField(label=_("Data"))  # type: ignore[assignment]
+
+    def fit(self, item: Any) -> None:
+        self.initial["visit"] = item.visit
+
+
+class SignalForm(ActionForm):
+    name = forms.CharField(label=_("Signal"), max_length=MAX_NAME_LENGTH, strip=False)
+    data = JsonField(label=_("Data"))  # type: ignore[assignment]
+
+    def fit(self, item: Any) -> None:
+        self.awaited = awaited_signals(item)
+        self.initial["name"] = next(iter(self.awaited), "")
+        self.fields["name"].help_text = _("A signal that the run is not waiting for is kept until it is.")
+
+    def clean_name(self) -> str:
+        """Stray spaces would make another signal, unless they are part of the name."""
+        name: str = self.cleaned_data["name"]
+        return name if name in self.awaited else name.strip()
+
+
+class EventForm(ActionForm):
+    visit = forms.IntegerField(widget=forms.HiddenInput)
+    event = forms.ChoiceField(label=_("Event"))
+    payload = JsonField(label=_("Payload"))
+
+    def fit(self, item: Any) -> None:
+        self.initial["visit"] = item.visit
+        (place,) = (each for each in inspection.states(item) if each.is_current)
+        choices = {each.event: f"{each.event} → {each.target}" for each in reversed(place.transitions)}
+        self.fields["event"].choices = list(reversed(choices.items()))  # type: ignore[attr-defined]
+
+
+class RunBudgetForm(ActionForm):
+    def fit(self, item: Any) -> None:
+        limits = json.loads(item.limits)
+        breach = meters.breach_of(item)
+        for name in meters.names_for(item):
+            field = self.fields[name] = forms.IntegerField(
+                label=f"{meters.LABELS[name]} ({name})",
+                required=False,
+                min_value=0,
+                max_value=budgets.LARGEST,
+                initial=limits.get(name),
+                show_hidden_initial=True,
+            )
+            if breach and breach[0] == name:
+                field.help_text = _("This stopped it. The next step needs at least %d.") % breach[2]
+                field.widget.attrs["autofocus"] = True
+
+    def clean(self) -> dict[str, Any]:
+        """Only what was edited, so that a colleague's change to another budget stays."""
+        edited = [name for name in self.changed_data if name in budgets.USES]
+        if not edited and not self.errors:
+            raise forms.ValidationError(_("No budget was changed."))
+        return {name: value for name, value in self.cleaned_data.items() if name in (*edited, "carry_on")}
+
+
+class CapacityForm(ActionForm):
+    cost_units = forms.IntegerField(
+        label=_("Budget, in cost units"),
+        required=False,
+        min_value=1,
+        max_value=budgets.LARGEST - 1,
+        help_text=_("Leave it empty to go back to the project's settings."),
+        widget=forms.NumberInput({"autofocus": True}),
+    )
+
+    def fit(self, item: Any) -> None:
+        self.initial["cost_units"] = item.budget

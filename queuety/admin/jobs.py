@@ -1,0 +1,139 @@
+from typing import Any
+
+from django.db.models import F
+from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.translation import gettext_lazy as _
+
+import queuety
+from queuety import codec, states, tables
+from queuety.admin import values
+from queuety.admin.actions import Action
+from queuety.admin.forms import ActionForm
+from queuety.admin.lists import Query, Sheet
+from queuety.admin.responses import attachment
+from queuety.admin.section import Context, Section
+from queuety.admission.terms import Terms
+from queuety.jobs import waiting
+from queuety.reports import jobs
+
+TABS = ("due", "scheduled", "pending", "processing", "buried", "completed", "cancelled")
+FAILURES_SHOWN = 20
+# The model of each kind of owner, as a URL names it.
+OWNER_SECTIONS = {"workflow": "workflow", "machine": "statemachine", "batch": "batch"}
+DOWNLOADS = {"arguments": "payload", "result": "result"}
+# The engine's own notes among a job's options, and what has a row of its own on the page.
+UNLISTED_OPTIONS = ("shape", "path", "max_attempts")
+
+
+class JobAdmin(Section):
+    pages = "job"
+    operations = (
+        Action(
+            "retry",
+            _("Retry"),
+            _("Retried."),
+            lambda job: queuety.retry_job(job.id),
+            lambda job: job.status in ("buried", "cancelled"),
+            in_bulk=True,
+        ),
+        Action(
+            "cancel",
+            _("Cancel"),
+            _("Cancelled."),
+            lambda job: queuety.cancel_job(job.id),
+            lambda job: job.status in ("pending", "processing"),
+            form=ActionForm,
+            explanation=_(
+                "A waiting job is cancelled at once. A running one is asked to stop, and is killed if it "
+                "does not. Jobs that were to run after it are cancelled too."
+            ),
+            is_final=True,
+            in_bulk=True,
+        ),
+    )
+
+    def light_rows(self) -> Any:
+        return tables.Job.objects.defer(*jobs.LARGE_COLUMNS)
+
+    def list_context(self, request: HttpRequest) -> Context:
+        query = Query(
+            request,
+            queue=_("Queue"),
+            group=_("Group"),
+            handler=_("Handler"),
+            workflow=_("Workflow"),
+            machine=_("State machine"),
+            batch=_("Batch"),
+        )
+        owners = [(kind, found) for kind, name in jobs.OWNERS.items() if (found := query.number(name))]
+        listing = jobs.find(
+            query.status(TABS),
+            queue=query.given.get("queue"),
+            group=query.given.get("group"),
+            handler=query.given.get("handler"),
+            text=query.text,
+            owner=next(iter(owners), None),
+            offset=query.offset,
+        )
+        sheet = Sheet(query, query.with_sought_id(listing, tables.Job.objects))
+        return {"sheet": sheet, "tabs": query.tabs(TABS, jobs.count), "jobs": job_rows(sheet.ids)}
+
+    def item_context(self, request: HttpRequest, job: Any) -> Context:
+        terms = Terms(job.handler, job.queue, job.options, *job.concurrency_groups)
+        options = {key: value for key, value in terms.options.items() if key not in UNLISTED_OPTIONS}
+        if "on_failure" in options:
+            options["on_failure"] = options["on_failure"]["name"]
+        refusal = waiting.explain([job]).get(job.id)
+        failures = list(tables.Failure.objects.filter(job_id=job.id).order_by("-id")[: FAILURES_SHOWN + 1])
+        for failure in failures:
+            failure.traceback = values.ends(failure.traceback)
+        owner = jobs.OWNERS.get(job.owner_kind)
+        return {
+            "is_live": job.finished_at is None,
+            "refusal": refusal,
+            "obstacle": _obstacle(refusal, terms),
+            "progress": queuety.Progress(*codec.decode(job.progress)) if job.progress else None,
+            "is_stopping": job.state == states.RUNNING and job.flags & states.CANCEL_ASKED,
+            "terms": terms,
+            "options": options,
+            "owner": owner and OWNER_SECTIONS[owner],
+            "pool": tables.Pool.objects.filter(id=job.pool_id).first() if job.pool_id else None,
+            "failures": failures[:FAILURES_SHOWN],
+            "has_older_failures": len(failures) > FAILURES_SHOWN,
+            "arguments": _arguments(job.payload),
+            "result": values.excerpt(job.result),
+        }
+
+    def download(self, job: Any, name: str) -> HttpResponse:
+        if name not in DOWNLOADS:
+            raise Http404
+        return attachment(getattr(job, DOWNLOADS[name]) or "null", f"job-{job.id}-{name}.json")
+
+
+def job_rows(ids: list[int]) -> list[Context]:
+    """For `_jobs.html`."""
+    small = tables.Job.objects.alias(large=F("flags").bitand(states.LARGE)).filter(id__in=ids, large=0)
+    payloads = dict(small.values_list("id", "payload"))
+    return [
+        {
+            "job": job,
+            "call": values.call(payloads[job.id]) if job.id in payloads else "…",
+            "owner": OWNER_SECTIONS.get(job.owner_kind or ""),
+        }
+        for job in jobs.summaries(ids)
+    ]
+
+
+def _arguments(payload: str) -> values.Excerpt | None:
+    args, kwargs = codec.decode(payload)
+    if not args and not kwargs:
+        return None
+    return values.excerpt_of({"args": args, "kwargs": kwargs} if args and kwargs else args or kwargs, payload)
+
+
+def _obstacle(refusal: Any, terms: Terms) -> Any:
+    """The queue or group whose page can let the job start."""
+    if refusal is None:
+        return None
+    gate = terms.queue_gate if refusal.reason == "queue_paused" else refusal.gate
+    return tables.Overview(gate=gate) if gate else None

@@ -1,0 +1,101 @@
+"""A list page's filters, tabs and paging, from its query string."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.exceptions import BadRequest
+from django.core.paginator import Paginator
+from django.http import HttpRequest
+from django.utils.http import urlencode
+
+from queuety.reports.listing import Listing
+from queuety.reports.tally import Tally
+from queuety.text import MAX_NAME_LENGTH
+
+PER_PAGE = 50
+NUMBER = re.compile(r"#?([0-9]{1,18})")
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    url: str
+    value: Any = None
+    is_current: bool = False
+
+
+class Query:
+    def __init__(self, request: HttpRequest, **filters: Any) -> None:
+        """`filters` gives each parameter a label, or None if it is not shown as a filter."""
+        self.labels = filters
+        self.given = {name: request.GET[name] for name in ("status", "q", *filters) if request.GET.get(name)}
+        if any(len(value) > MAX_NAME_LENGTH for value in self.given.values()):
+            raise BadRequest(f"A filter has at most {MAX_NAME_LENGTH} characters.")
+        self.text = self.given.get("q", "").strip()
+        self.page = request.GET.get("p")
+        self.offset = _number(request.GET.get("offset") or "0", "offset")
+
+    def status(self, known: Iterable[str]) -> str | None:
+        if (status := self.given.get("status")) not in (None, *known):
+            raise BadRequest("There is no such status.")
+        return status
+
+    def number(self, name: str) -> int | None:
+        return _number(self.given[name], name) if name in self.given else None
+
+    def url(self, **changes: Any) -> str:
+        return "?" + urlencode({name: value for name, value in (self.given | changes).items() if value})
+
+    def tabs(self, statuses: Iterable[str], count: Callable[[str], Tally]) -> list[Link]:
+        """The counts are of everything, so they are left out beside a filter."""
+        is_filtered = bool(self.given.keys() - {"status"})
+        return [
+            Link(
+                each or "all",
+                self.url(status=each),
+                count(each) if each and not is_filtered else None,
+                each == self.given.get("status"),
+            )
+            for each in (None, *statuses)
+        ]
+
+    def chips(self) -> list[Link]:
+        """Each filter in force, with the link that lifts it."""
+        return [
+            Link(label, self.url(**{name: None}), self.given[name])
+            for name, label in self.labels.items()
+            if label and name in self.given
+        ]
+
+    def with_sought_id(self, listing: Listing, rows: Any) -> Listing:
+        """A search for a number also finds the row that has it as its id."""
+        found = NUMBER.fullmatch(self.text)
+        if not found or self.offset or int(found[1]) in listing.ids or not rows.filter(id=found[1]).exists():
+            return listing
+        return Listing((int(found[1]), *listing.ids), listing.total + Tally(1), listing.next_offset)
+
+
+class Sheet:
+    """One page of a listing."""
+
+    def __init__(self, query: Query, listing: Listing) -> None:
+        self.query = query
+        self.listing = listing
+        paginator = Paginator(listing.ids, PER_PAGE)
+        page = paginator.get_page(query.page)
+        self.ids = list(page)
+        self.has_others = page.has_other_pages()
+        self.pages = [
+            Link(str(n), query.url(p=n, offset=query.offset) * isinstance(n, int), is_current=n == page.number)
+            for n in paginator.get_elided_page_range(page.number, on_each_side=2, on_ends=1)
+        ]
+        # The window ended before the rows did.
+        self.further = listing.next_offset and not page.has_next() and query.url(offset=listing.next_offset)
+
+
+def _number(text: str, name: str) -> int:
+    if not (found := NUMBER.fullmatch(text.strip())):
+        raise BadRequest(f"{name} must be a whole number.")
+    return int(found[1])

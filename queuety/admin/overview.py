@@ -1,0 +1,122 @@
+"""The overview, and a page for each queue and group."""
+
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+import queuety
+from queuety import tables
+from queuety.admin import charts
+from queuety.admin.actions import Action
+from queuety.admin.forms import CapacityForm
+from queuety.admin.jobs import job_rows
+from queuety.admin.section import Context, Section
+from queuety.admission import rules
+from queuety.exceptions import NotFound
+from queuety.reports import jobs, runs
+from queuety.reports.backlog import Load, backlog
+from queuety.reports.pools import pools
+from queuety.reports.tally import Tally
+from queuety.text import MAX_NAME_LENGTH, brief, storable
+
+LOADS_SHOWN = 25
+MOST_LOADS_SHOWN = 500
+WORKERS_SHOWN = 200
+JOBS_SHOWN = 10
+
+
+def _set_budget(gate: Any, cost_units: int | None) -> str:
+    before = rules.load().budget(gate.gate)
+    queuety.set_budget(**{gate.kind: gate.name}, cost_units=cost_units)
+    return f"{before or '∞'} → {rules.load().budget(gate.gate) or '∞'}"
+
+
+class OverviewAdmin(Section):
+    pages = "overview"
+    operations = (
+        Action(
+            "budget",
+            _("Change budget"),
+            _("Changed the budget."),
+            _set_budget,
+            lambda gate: True,
+            form=CapacityForm,
+            explanation=_(
+                "Jobs start only while the cost of those running here fits the budget. Workers apply the "
+                "change at once, and it lasts until it is changed here again."
+            ),
+        ),
+        Action(
+            "pause",
+            _("Pause"),
+            _("Paused."),
+            lambda gate: queuety.pause_queue(_queue(gate)),
+            lambda gate: gate.kind == "queue" and not gate.paused,
+        ),
+        Action(
+            "resume",
+            _("Resume"),
+            _("Resumed."),
+            lambda gate: queuety.resume_queue(_queue(gate)),
+            lambda gate: gate.paused,
+        ),
+    )
+
+    def find(self, key: str) -> Any:
+        if key[:2] not in ("q:", "g:") or not 0 < len(key[2:]) <= MAX_NAME_LENGTH or storable(key) != key:
+            raise NotFound(_("There is no queue or group %s.") % brief(key))
+        return tables.Overview.objects.filter(gate=key).first() or tables.Overview(gate=key, paused=False)
+
+    def list_context(self, request: HttpRequest) -> Context:
+        report, crews = backlog(), pools()
+        sought = request.GET.get("q", "").strip()
+        shown = MOST_LOADS_SHOWN if sought else LOADS_SHOWN
+        context: Context = {}
+        for kind, loads in (("queues", report.queues), ("groups", report.groups)):
+            found = [load for load in loads if sought.casefold() in load.name.casefold()]
+            if len(found) > shown:
+                found.sort(key=lambda load: (not load.paused, -(load.oldest_wait or 0), -load.cost_in_use))
+            context[kind] = [self._row(request, load) for load in found[:shown]]
+            context[f"{kind}_beyond"] = len(found[shown:])
+        working = [worker for pool in crews if pool.status != "silent" for worker in pool.workers]
+        return context | {
+            "is_live": True,
+            "sought": sought,
+            "backlog": report,
+            "pools": crews,
+            "workers": len(working),
+            "busy": sum(bool(worker.jobs) for worker in working),
+            "lists_workers": sum(len(pool.workers) for pool in crews) <= WORKERS_SHOWN,
+            "unserved": next((each for each in report.reasons if each.reason == "no_worker"), None),
+            "buried": jobs.count("buried"),
+            "failed": runs.count(tables.Workflow, "failed"),
+            "over_budget": runs.count(tables.Workflow, runs.OVER_BUDGET),
+            "asking": runs.count(tables.Workflow, "waiting_for_signal"),
+            "failed_machines": runs.count(tables.StateMachine, "failed"),
+            "charts": charts.hour_and_day(),
+        }
+
+    def item_context(self, request: HttpRequest, gate: Any) -> Context:
+        report = backlog()
+        budget = rules.load().budget(gate.gate)
+        idle = Load(gate.kind, gate.name, budget, False, False, 0, 0, Tally(), Tally(), None)
+        loads = report.queues if gate.kind == "queue" else report.groups
+        where = {gate.kind: gate.name}
+        running, due = (jobs.find(status, **where).ids[:JOBS_SHOWN] for status in ("processing", "due"))
+        return {
+            "is_live": True,
+            "load": next((load for load in loads if load.name == gate.name), idle),
+            "is_pattern": gate.kind == "group" and gate.name.endswith("*"),
+            "jobs": job_rows([*running, *due]),
+        }
+
+    def _row(self, request: HttpRequest, load: Load) -> Context:
+        gate = tables.Overview(gate=f"{load.kind[0]}:{load.name}", paused=load.paused)
+        return {"load": load, "gate": gate, "offered": self.offered(request, gate)}
+
+
+def _queue(gate: Any) -> str:
+    if gate.kind != "queue":
+        raise queuety.InvalidOptions(_("Only a queue can be paused."))
+    return str(gate.name)

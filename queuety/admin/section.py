@@ -1,0 +1,165 @@
+"""What each of Queuety's entries in the admin shares: a list, a page per item, and actions. Nothing is
+added, edited or deleted as a raw row."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.models import LogEntry
+from django.contrib.admin.options import get_content_type_for_model
+from django.contrib.admin.utils import quote, unquote
+from django.core.exceptions import PermissionDenied
+from django.db import connections, transaction
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.shortcuts import redirect
+from django.urls import URLPattern, path, reverse
+from django.utils.text import capfirst
+
+from queuety import clock, db
+from queuety.admin import actions, bulk
+from queuety.admin.actions import Action
+from queuety.admin.responses import Page
+from queuety.exceptions import NotFound
+from queuety.jobs.lookup import by_id
+
+Context = dict[str, Any]
+LOG_ENTRIES_SHOWN = 10
+
+
+class Section(admin.ModelAdmin):
+    # The templates are "<pages>_list.html" and "<pages>.html".
+    pages: str
+    operations: Sequence[Action] = ()
+
+    def list_context(self, request: HttpRequest) -> Context:
+        raise NotImplementedError
+
+    def item_context(self, request: HttpRequest, item: Any) -> Context:
+        raise NotImplementedError
+
+    def light_rows(self) -> Any:
+        """A queryset that leaves the large columns unread."""
+        return self.model.objects.all()
+
+    def find(self, key: str) -> Any:
+        """Raises NotFound."""
+        return by_id(self.light_rows(), key, str(self.opts.verbose_name))
+
+    def download(self, item: Any, name: str) -> HttpResponse:
+        raise Http404
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_urls(self) -> list[URLPattern]:
+        def route(name: str, view: Callable[..., HttpResponse]) -> URLPattern:
+            full_name = f"queuety_{self.opts.model_name}_{name}"
+            return path(f"<str:object_id>/{name}/<str:name>/", self.admin_site.admin_view(view), name=full_name)
+
+        urls = [route("action", self.action_view), route("download", self.download_view), *super().get_urls()]
+        for url in urls:
+            url.callback = self._or_list(url.callback)
+            # Under ATOMIC_REQUESTS an action could not wait for SQLite's write lock, nor retry a deadlock.
+            for alias in connections:
+                transaction.non_atomic_requests(alias)(url.callback)
+        return urls
+
+    def changelist_view(self, request: HttpRequest, extra_context: Context | None = None) -> HttpResponse:
+        self._require_view(request)
+        if request.method == "POST":
+            return bulk.respond(self, request)
+        context = {
+            "title": capfirst(self.opts.verbose_name_plural),
+            "bulk_actions": [each for each in self.permitted(request) if each.in_bulk],
+            **db.patient(self.list_context)(request),
+        }
+        return self.render(request, f"{self.pages}_list", context | (extra_context or {}))
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Context | None = None
+    ) -> HttpResponse:
+        item = self._viewable(request, object_id)
+        if request.method not in ("GET", "HEAD"):
+            raise PermissionDenied
+        log = LogEntry.objects.filter(content_type=get_content_type_for_model(item), object_id=str(item.pk))
+        context = {
+            "title": str(item),
+            "item": item,
+            "offered": self.offered(request, item),
+            "log": log.select_related("user").order_by("-id")[:LOG_ENTRIES_SHOWN],
+            **db.patient(self.item_context)(request, item),
+        }
+        return self.render(request, self.pages, context | (extra_context or {}))
+
+    def action_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
+        item = self._viewable(request, object_id)
+        action = self.operation(request, name)
+        if request.method != "POST" and action.form is None:
+            return HttpResponseNotAllowed(["POST"])
+        return actions.respond(self, request, action, item)
+
+    def download_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
+        return db.patient(self.download)(self._viewable(request, object_id), name)
+
+    def permitted(self, request: HttpRequest) -> list[Action]:
+        user: Any = request.user
+        return [
+            each for each in self.operations if user.has_perm(f"queuety.{each.name}_{self.opts.model_name}")
+        ]
+
+    def offered(self, request: HttpRequest, item: Any) -> list[Action]:
+        return [each for each in self.permitted(request) if each.applies(item)]
+
+    def operation(self, request: HttpRequest, name: str) -> Action:
+        for action in self.permitted(request):
+            if action.name == name:
+                return action
+        raise PermissionDenied if any(each.name == name for each in self.operations) else Http404
+
+    def url_of(self, item: Any) -> str:
+        name = f"admin:queuety_{self.opts.model_name}_change"
+        return reverse(name, args=[quote(item.pk)], current_app=self.admin_site.name)
+
+    def render(self, request: HttpRequest, template: str, context: Context) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        shared = {
+            **self.admin_site.each_context(request),
+            "opts": self.opts,
+            "section": self.opts.model_name,
+            "now": db.patient(clock.now)(),
+        }
+        if "Queuety-Refresh" in request.headers:
+            # Showing a message uses it up, and this response is not shown whole.
+            shared["messages"] = []
+        return Page(request, f"queuety/admin/{template}.html", shared | context)
+
+    def _require_view(self, request: HttpRequest) -> None:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+
+    def _viewable(self, request: HttpRequest, object_id: str) -> Any:
+        self._require_view(request)
+        return db.patient(self.find)(unquote(object_id))
+
+    def _or_list(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+        """A link outlives its item, which retention removes. As Django does, say so and go to the list."""
+
+        @functools.wraps(view)
+        def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+            try:
+                return view(request, *args, **kwargs)
+            except NotFound as error:
+                if "Queuety-Refresh" in request.headers:
+                    raise Http404 from None
+                self.message_user(request, str(error), messages.WARNING)
+                name = f"admin:queuety_{self.opts.model_name}_changelist"
+                return redirect(reverse(name, current_app=self.admin_site.name))
+
+        return guarded

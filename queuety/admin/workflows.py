@@ -1,0 +1,79 @@
+import json
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext_lazy as _
+
+import queuety
+from queuety import codec
+from queuety.admin import outlines, timeline, waits
+from queuety.admin.jobs import job_rows
+from queuety.admin.responses import attachment
+from queuety.admin.runs import RunSection, run_context, run_row
+from queuety.admin.section import Context
+from queuety.admin.workflow_actions import OPERATIONS
+from queuety.jobs.lookup import by_id
+from queuety.reports import family, runs
+from queuety.workflows import history, inspection
+from queuety.workflows.status import budget_of
+
+FAN_OUTS = ("for_each", "parallel")
+ARTIFACTS_SHOWN = 100
+AWAITED_SHOWN = 20
+
+
+class WorkflowAdmin(RunSection):
+    pages = "workflow"
+    operations = OPERATIONS
+    filters = {**RunSection.filters, "parent": _("Started by")}
+    tabs = (
+        "running",
+        "waiting_for_signal",
+        "waiting_for_workflows",
+        "paused",
+        "failed",
+        runs.OVER_BUDGET,
+        "completed",
+        "cancelled",
+    )
+
+    def item_context(self, request: HttpRequest, run: Any) -> Context:
+        steps = inspection.steps(run)
+        kinds = {step.name: step.kind for step in steps}
+        events = history.timeline(run.id, last=timeline.READ)
+        branches = family.branches(run.id, [name for name, kind in kinds.items() if kind in FAN_OUTS])
+        is_fanned = branches is not None and branches.step == run.step
+        current = family.branches(run.id, [run.step]) if run.step and not is_fanned else branches
+        current_jobs = job_rows(current.job_ids if current and run.step else [])
+        kin = family.family(run.id)
+        question = waits.question(run)
+        awaited = waits.awaited(run) if run.status.startswith("waiting") and not question else []
+        artifacts = list(inspection.artifacts(run)[: ARTIFACTS_SHOWN + 1])
+        items = branches.total if branches and kinds[branches.step] == "for_each" else None
+        return run_context(run, budget_of(run), items) | {
+            "question": question,
+            "awaited": awaited[:AWAITED_SHOWN],
+            "awaited_beyond": len(awaited[AWAITED_SHOWN:]),
+            "due_at": inspection.moment(run.due_at),
+            "deadline_at": inspection.moment(run.deadline_at),
+            "held_up": next((row["job"] for row in current_jobs if row["job"].status != "completed"), None),
+            "diagram": outlines.of_workflow(run, steps, events),
+            "timeline": timeline.of_workflow(events),
+            "branches": branches,
+            "jobs": current_jobs if is_fanned else job_rows(branches.job_ids if branches else []),
+            "family": kin,
+            "tree": [run_row(child) | {"depth": depth} for depth, child in kin.tree],
+            "artifacts": artifacts[:ARTIFACTS_SHOWN],
+            "has_more_artifacts": len(artifacts) > ARTIFACTS_SHOWN,
+        }
+
+    def download(self, run: Any, name: str) -> HttpResponse:
+        if name == "export":
+            return attachment(json.dumps(queuety.export_workflow(run.id)), f"workflow-{run.id}.json")
+        if not name.startswith("artifact-"):
+            return super().download(run, name)
+        key = by_id(inspection.artifacts(run), name.removeprefix("artifact-"), "artifact").key
+        content = queuety.workflow_artifact(run.id, key)
+        if isinstance(content, str | bytes):
+            return attachment(content, key)
+        return attachment(json.dumps(codec.to_json(content), indent=2), key.removesuffix(".json") + ".json")

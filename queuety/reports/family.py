@@ -1,0 +1,93 @@
+"""What a run has fanned out into: its branches, and the runs that it started."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from django.db.models import Case, Count, When
+
+from queuety import states, tables
+from queuety.reports import tally
+from queuety.workflows import slots, snapshots
+from queuety.workflows.steps.branches import owned
+
+if TYPE_CHECKING:
+    from queuety.models import Workflow
+
+BRANCHES_SHOWN = 10
+DEPTH = 3
+RUNS_PER_LEVEL = 25
+
+
+@dataclass(frozen=True)
+class Branches:
+    step: str
+    counts: dict[str, int]  # by status
+    total: int
+    job_ids: list[int]  # the first few: buried ones, then running, then waiting
+
+
+@dataclass(frozen=True)
+class Family:
+    counts: dict[str, int]  # of children, by status
+    total: tally.Tally
+    cost_units: int  # of the children that were counted
+    tree: list[tuple[int, "Workflow"]]  # each shown descendant with its depth, parents first
+    is_whole: bool
+
+
+def branches(run_id: int, steps: Collection[str]) -> Branches | None:
+    """The jobs of whichever of those steps the run entered last."""
+    entered = snapshots.events(run_id).filter(event="step_started", step__in=steps)
+    latest = entered.values_list("step", "visit").first()
+    if latest is None:
+        return None
+    first = slots.of(latest[1], 0)
+    jobs = owned(run_id, range(first, first + slots.REDUCER))
+    counts = dict.fromkeys(states.BY_STATUS, 0)
+    for state, count in jobs.values_list("state").annotate(Count("id")):
+        counts[states.STATUS[state]] += count
+    rank = Case(
+        When(state=states.BURIED, then=0),
+        When(state=states.RUNNING, then=1),
+        When(state__in=states.PENDING, then=2),
+        default=3,
+    )
+    notable = jobs.order_by(rank, "owner_slot").values_list("id", flat=True)[:BRANCHES_SHOWN]
+    return Branches(latest[0], counts, sum(counts.values()), list(notable))
+
+
+def family(run_id: int) -> Family:
+    runs = tables.Workflow.objects
+    counts: defaultdict[str, int] = defaultdict(int)
+    children = list(
+        runs.filter(parent_id=run_id).order_by("id").values_list("id", "status", "cost_units")[: tally.CAP + 1]
+    )
+    for _, status, _ in children[: tally.CAP]:
+        counts[status] += 1
+    # Where not all fit, those that need a look come first.
+    ranked = sorted(children, key=lambda child: (child[1] != "failed", child[1] == "completed"))
+    level = list(runs.light().filter(id__in=[child[0] for child in ranked[:RUNS_PER_LEVEL]]).order_by("id"))
+    is_whole = len(children) <= RUNS_PER_LEVEL
+    below: defaultdict[int | None, list[Workflow]] = defaultdict(list)
+    for _ in range(DEPTH):
+        for run in level:
+            below[run.parent_id].append(run)
+        found = runs.light().filter(parent_id__in=[run.id for run in level]).order_by("parent_id", "id")
+        level = list(found[: RUNS_PER_LEVEL + 1])
+        is_whole &= len(level) <= RUNS_PER_LEVEL
+        del level[RUNS_PER_LEVEL:]
+
+    def walk(parent_id: int, depth: int) -> Iterator[tuple[int, "Workflow"]]:
+        for run in below[parent_id]:
+            yield depth, run
+            yield from walk(run.id, depth + 1)
+
+    return Family(
+        counts=dict(counts),
+        total=tally.Tally.capped(len(children), tally.CAP),
+        cost_units=sum(child[2] for child in children[: tally.CAP]),
+        tree=list(walk(run_id, 0)),
+        is_whole=is_whole and not level,
+    )

@@ -1,0 +1,75 @@
+"""Lists of workflows, machines, batches and dispatch keys."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from queuety import budgets, db
+from queuety.jobs.keys import digest_of
+from queuety.reports import listing
+from queuety.reports.listing import Listing, Match, Stream
+from queuety.reports.tally import Tally
+from queuety.text import storable
+
+# The failed runs that a budget stopped.
+OVER_BUDGET = "over_budget"
+INDEXES = {"workflow": "queuety_workflow", "statemachine": "queuety_machine"}
+
+
+def find(
+    model: Any,
+    status: str | None = None,
+    *,
+    name: str | None = None,
+    parent: int | None = None,
+    text: str | None = None,
+    offset: int = 0,
+) -> Listing:
+    """Workflows or machines, newest first. `text` is looked for in the name, key and error."""
+    table, prefix = model._meta.db_table, INDEXES[model._meta.model_name]
+    matches = [listing.containing(text, "name", "idempotency_key", "error")] if text else []
+    if status == OVER_BUDGET:
+        status = "failed"
+        matches.append(listing.containing(budgets.OVER, "error"))
+    # The first of these that is given chooses the index, and the rest are tested row by row.
+    wanted = [("parent", "parent_id", parent), ("status", "status", status), ("name", "name", name)]
+    tests = [
+        (index, Match(f"{column} = %s", [storable(value) if isinstance(value, str) else value]))
+        for index, column, value in wanted
+        if value
+    ]
+    if not tests:
+        return listing.read([Stream(table, None, "1 = 1", "id DESC")], matches, offset)
+    (index, first), *others = tests
+    stream = Stream(table, f"{prefix}_{index}", first.sql, "id DESC", first.params)
+    return listing.read([stream], [*matches, *(match for _, match in others)], offset)
+
+
+def count(model: Any, status: str) -> Tally:
+    if status == OVER_BUDGET:
+        return find(model, status).total
+    return listing.count([Stream(model._meta.db_table, None, "status = %s", "status", [status])])
+
+
+def find_batches(status: str | None = None, *, text: str | None = None, offset: int = 0) -> Listing:
+    stream = Stream("queuety_batch", None, "1 = 1", "id DESC")
+    if status:
+        index = "queuety_batch_status"
+        stream = Stream("queuety_batch", index, "status = %s", "finished_at DESC", [status], merge_by="id")
+    return listing.read([stream], [listing.containing(text, "name")] if text else [], offset)
+
+
+def find_keys(model: Any, *, text: str | None = None, offset: int = 0) -> Listing:
+    """Newest first. A whole key is found however old it is."""
+    stream = Stream(model._meta.db_table, None, "1 = 1", "created_at DESC", key="digest")
+    found = listing.read([stream], [listing.containing(text, "dispatch_key", "name")] if text else [], offset)
+    exact = digest_of(storable(text)) if text and not offset else None
+    if exact and exact not in found.ids and db.patient(model.objects.filter(digest=exact).exists)():
+        return Listing((exact, *found.ids), found.total + Tally(1), found.next_offset)
+    return found
+
+
+@db.patient
+def in_order(rows: Any, keys: Sequence[Any]) -> list[Any]:
+    """A queryset's rows with those primary keys. One that has been removed is left out."""
+    found = {row.pk: row for row in rows.filter(pk__in=keys)}
+    return [found[key] for key in keys if key in found]

@@ -1,0 +1,131 @@
+"""Formatting for Queuety's admin templates. Django imports this even where the admin is not installed."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.contrib.admin.utils import quote
+from django.urls import NoReverseMatch, reverse
+from django.utils import formats, timezone
+from django.utils.html import format_html
+from django.utils.http import urlencode
+from django.utils.translation import gettext as _
+
+from queuety import clock
+from queuety.reports.tally import Tally
+from queuety.templatetags import wording
+
+register = template.Library()
+
+
+@register.filter
+def number(value: Any) -> str:
+    if isinstance(value, Tally):
+        return number(value.count) + "+" * value.more
+    if value is None or value == "":
+        return "\N{EN DASH}"
+    places = 1 if value % 1 and value < 100 else 0
+    return formats.number_format(round(value, places), places, use_l10n=True, force_grouping=True)
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "\N{EN DASH}"
+    if seconds < 0.9995:
+        return _("%s ms") % number(seconds * 1000 if seconds < 0.01 else round(seconds * 1000))
+    if seconds < 59.5:
+        return _("%s s") % number(seconds if seconds < 10 else round(seconds))
+    units = ((86400, _("%s d")), (3600, _("%s h")), (60, _("%s min")), (1, _("%s s")))
+    left, parts = round(seconds), []
+    for length, pattern in units:
+        count, left = divmod(left, length)
+        if count or parts:
+            parts.append(pattern % number(count) if count else "")
+    return " ".join(filter(None, parts[:2]))
+
+
+@register.filter
+def milliseconds(value: float) -> str:
+    return duration(value / 1000)
+
+
+@register.filter
+def percentage(share: float) -> str:
+    return _("%s%%") % number(max(0.1, round(share * 100, 1)) if share else 0)
+
+
+@register.filter
+def until(start: datetime | None, end: datetime | None) -> float | None:
+    return max(0, (clock.aware(end) - clock.aware(start)).total_seconds()) if start and end else None
+
+
+@register.filter
+def label(word: str) -> str:
+    return str(wording.LABELS.get(word, word))
+
+
+@register.filter
+def tone(word: str) -> str:
+    return wording.TONES.get(word, "quiet")
+
+
+@register.simple_tag
+def badge(word: str) -> str:
+    return format_html('<span class="q-badge q-{}">{}</span>', tone(word), label(word))
+
+
+@register.simple_tag(takes_context=True)
+def when(context: template.Context, moment: datetime | None) -> str:
+    """How long ago, or how soon, by the database's clock. The exact time is its tooltip."""
+    if moment is None:
+        return "\N{EN DASH}"
+    seconds = (context["now"] - clock.aware(moment)).total_seconds()
+    rounded = round(abs(seconds) / 60) * 60 if abs(seconds) > 60 else round(abs(seconds))
+    words = (_("%s ago") if seconds > 0 else _("in %s")) % duration(rounded) if rounded else _("just now")
+    exact = formats.date_format(timezone.localtime(clock.aware(moment)), "Y-m-d H:i:s T")
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, words)
+
+
+@register.simple_tag(takes_context=True)
+def to(context: template.Context, section: str, key: Any = None, *route: str, **query: Any) -> str:
+    """The URL of a section's list, of an item, or with a `route` of its action or download.
+
+    It is empty for a section that the project has unregistered.
+    """
+    view, *rest = route or ("changelist" if key is None else "change",)
+    args = [] if key is None else [quote(key), *rest]
+    try:
+        url = reverse(f"admin:queuety_{section}_{view}", args=args, current_app=context["request"].current_app)
+    except NoReverseMatch:
+        return ""
+    query = {name: value for name, value in query.items() if value}
+    return f"{url}?{urlencode(query)}" if query else url
+
+
+@register.inclusion_tag("queuety/admin/_meter.html")
+def meter(used: float, limit: float, reserved: float = 0, tone: str = "") -> dict[str, Any]:
+    def width(amount: float) -> float:
+        return round(min(100, 100 * amount / limit), 1) if limit else 100 * bool(amount)
+
+    return {
+        "used": used,
+        "limit": limit,
+        "width": width(used),
+        "reach": width(used + reserved),
+        "tone": tone or ("warn" if used + reserved >= 0.9 * limit else "busy"),
+    }
+
+
+@register.inclusion_tag("queuety/admin/_shares.html")
+def shares(counts: Mapping[str, int]) -> dict[str, Any]:
+    """One bar, divided by status."""
+    total, start, parts = sum(counts.values()), 0.0, []
+    for status in sorted(counts, key=lambda status: wording.TONE_ORDER.index(tone(status))):
+        if counts[status]:
+            # One failure among thousands must still show.
+            width = max(1, 100 * counts[status] / total)
+            parts.append((status, counts[status], start, width))
+            start += width
+    return {"parts": parts, "whole": start or 1}

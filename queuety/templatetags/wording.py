@@ -1,0 +1,81 @@
+"""The engine's words for statuses, waiting reasons and events, as the admin shows them."""
+
+from django.utils.translation import gettext_lazy as _
+
+LABELS = {
+    "all": _("All"),
+    "due": _("Due"),
+    "scheduled": _("Scheduled"),
+    "pending": _("Pending"),
+    "processing": _("Processing"),
+    "completed": _("Completed"),
+    "buried": _("Buried"),
+    "cancelled": _("Cancelled"),
+    "running": _("Running"),
+    "waiting_for_signal": _("Waiting for signal"),
+    "waiting_for_workflows": _("Waiting for workflows"),
+    "waiting_event": _("Waiting for event"),
+    "paused": _("Paused"),
+    "failed": _("Failed"),
+    "over_budget": _("Over budget"),
+    "active": _("Active"),
+    "invalid": _("Invalid"),
+    "stopping": _("Stopping"),
+    "silent": _("Silent"),
+    "queue": _("Queue"),
+    "group": _("Group"),
+    "workflow": _("Workflow"),
+    "statemachine": _("State machine"),
+    "batch": _("Batch"),
+    "job": _("Job"),
+    # Why a job waits.
+    "delay": _("Not yet due"),
+    "backoff": _("Waiting to retry"),
+    "dependency": _("Waiting for other work"),
+    "queue_paused": _("Queue paused"),
+    "concurrency_limit": _("Concurrency limit"),
+    "queue_budget": _("Queue budget full"),
+    "group_budget": _("Group budget full"),
+    "rate_limit": _("Rate limit"),
+    "system_memory": _("Not enough memory"),
+    "time_envelope": _("Not enough time"),
+    "unknown_handler": _("Unknown handler"),
+    "no_worker": _("No worker"),
+    "turn": _("Workers busy"),
+    # Timelines.
+    "started": _("Started"),
+    "step_started": _("Step started"),
+    "step_completed": _("Step completed"),
+    "step_failed": _("Step failed"),
+    "step_timed_out": _("Step timed out"),
+    "spent": _("Spent"),
+    "resumed": _("Resumed"),
+    "retried": _("Retried"),
+    "rewound": _("Rewound"),
+    "forked": _("Forked"),
+    "replayed": _("Replayed"),
+    "budget_changed": _("Budget changed"),
+    "signal_received": _("Signal received"),
+    "approved": _("Approved"),
+    "rejected": _("Rejected"),
+    "input_submitted": _("Input received"),
+    "compensated": _("Compensated"),
+    "compensation_failed": _("Compensation failed"),
+    "hook_completed": _("Hook completed"),
+    "hook_failed": _("Hook failed"),
+    "transitioned": _("Moved"),
+    "action_started": _("Action started"),
+    "action_completed": _("Action completed"),
+    "action_failed": _("Action failed"),
+}
+
+_WORDS_BY_TONE = {
+    "good": "completed active done step_completed action_completed approved",
+    "bad": "buried failed over_budget invalid silent no_worker unknown_handler step_failed action_failed "
+    "compensation_failed hook_failed",
+    "busy": "processing running waiting_for_workflows step_started action_started transitioned",
+    "warn": "paused stopping waiting_for_signal waiting_event queue_paused concurrency_limit queue_budget "
+    "group_budget rate_limit system_memory time_envelope step_timed_out rejected",
+}
+TONES = {word: tone for tone, words in _WORDS_BY_TONE.items() for word in words.split()}
+TONE_ORDER = (*_WORDS_BY_TONE, "quiet")
