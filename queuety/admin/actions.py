@@ -10,6 +10,7 @@ from django.shortcuts import redirect
 from django.utils import translation
 from django.utils.http import url_has_allowed_host_and_scheme
 
+from queuety import db
 from queuety.admin.forms import ActionForm
 from queuety.exceptions import QueuetyError
 from queuety.text import one_line
@@ -58,6 +59,7 @@ def respond(section: "Section", request: HttpRequest, action: Action, item: Any)
                 _perform_and_tell(section, request, sequel, item)
             return _back(section, request, item)
     context = {"title": f"{action.label}: {item}", "item": item, "action": action, "form": form}
+    context |= db.patient(section.form_context)(item)
     return section.render(request, "action", context | {"back": _back(section, request, item)["Location"]})
 
 
@@ -80,5 +82,7 @@ def _perform_and_tell(section: "Section", request: HttpRequest, action: Action, 
 
 def _back(section: "Section", request: HttpRequest, item: Any) -> HttpResponse:
     wanted = request.GET.get("next", "")
-    is_local = wanted.startswith("/") and wanted.isprintable() and url_has_allowed_host_and_scheme(wanted, None)
+    is_local = (
+        wanted.startswith("/") and wanted.isprintable() and url_has_allowed_host_and_scheme(wanted, None)
+    )
     return redirect(wanted if is_local else section.url_of(item))

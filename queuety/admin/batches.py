@@ -17,7 +17,8 @@ JOBS_SHOWN = 10
 
 
 class BatchAdmin(Section):
-    pages = "batch"
+    list_page = "batch_list"
+    item_page = "batch"
     operations = (
         Action(
             "cancel",

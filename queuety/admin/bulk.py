@@ -12,27 +12,28 @@ from django.utils.translation import ngettext
 
 from queuety import db
 from queuety.admin import actions
+from queuety.admin.lists import MOST_SELECTED
 from queuety.exceptions import QueuetyError
 from queuety.text import one_line
 
 if TYPE_CHECKING:
     from queuety.admin.section import Section
 
-# Each is a transaction and a log entry, and the request must end before a proxy gives up on it.
-MOST = 500
 NAMED = 10
 
 
 def respond(section: "Section", request: HttpRequest) -> HttpResponse:
     action = section.operation(request, request.POST.get("action", ""))
     if not action.in_bulk:
-        raise BadRequest
+        raise BadRequest(_("That can be done to only one at a time."))
     across = "select_across" in request.POST
     keys = request.POST.getlist(ACTION_CHECKBOX_NAME)
     if across:
-        keys = [str(key) for key in db.patient(section.list_context)(request)["sheet"].listing.ids[:MOST]]
-    if not 0 < len(keys) <= MOST:
-        section.message_user(request, _("Tick from 1 to %d rows first.") % MOST, messages.WARNING)
+        keys = [
+            str(key) for key in db.patient(section.list_context)(request)["sheet"].listing.ids[:MOST_SELECTED]
+        ]
+    if not 0 < len(keys) <= MOST_SELECTED:
+        section.message_user(request, _("Tick from 1 to %d rows first.") % MOST_SELECTED, messages.WARNING)
     elif (across or action.is_final) and "confirmed" not in request.POST:
         context = {
             "title": f"{action.label}: {section.opts.verbose_name_plural}",
@@ -64,4 +65,6 @@ def _perform(section: "Section", request: HttpRequest, action: actions.Action, k
             "%(count)d were left as they are. The first: %(reason)s",
             len(refusals),
         )
-        section.message_user(request, text % {"count": len(refusals), "reason": refusals[0]}, messages.WARNING)
+        section.message_user(
+            request, text % {"count": len(refusals), "reason": refusals[0]}, messages.WARNING
+        )

@@ -23,6 +23,10 @@ class Box:
     y: int = 0
 
     @property
+    def is_current(self) -> bool:
+        return self.look not in ("done", "ahead")
+
+    @property
     def height(self) -> int:
         return HEAD + (len(self.lines) * LINE + 4 if self.exits else 0)
 

@@ -26,7 +26,8 @@ UNLISTED_OPTIONS = ("shape", "path", "max_attempts")
 
 
 class JobAdmin(Section):
-    pages = "job"
+    list_page = "job_list"
+    item_page = "job"
     operations = (
         Action(
             "retry",
@@ -95,7 +96,7 @@ class JobAdmin(Section):
             "progress": queuety.Progress(*codec.decode(job.progress)) if job.progress else None,
             "is_stopping": job.state == states.RUNNING and job.flags & states.CANCEL_ASKED,
             "terms": terms,
-            "options": options,
+            "options": list(options.items()),
             "owner": owner and OWNER_SECTIONS[owner],
             "pool": tables.Pool.objects.filter(id=job.pool_id).first() if job.pool_id else None,
             "failures": failures[:FAILURES_SHOWN],

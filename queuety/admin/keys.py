@@ -1,8 +1,6 @@
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
-from django.utils.http import urlencode
+from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from queuety.admin.lists import Query, Sheet
@@ -15,7 +13,8 @@ TARGETS = {"jobkey": "job", "workflowkey": "workflow", "machinekey": "statemachi
 
 
 class KeyAdmin(Section):
-    pages = "key"
+    list_page = "key_list"
+    item_page = "key"
 
     def find(self, key: str) -> Any:
         for row in self.model.objects.filter(digest=storable(key)):

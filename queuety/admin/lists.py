@@ -9,12 +9,15 @@ from django.core.exceptions import BadRequest
 from django.core.paginator import Paginator
 from django.http import HttpRequest
 from django.utils.http import urlencode
+from django.utils.translation import gettext as _
 
 from queuety.reports.listing import Listing
 from queuety.reports.tally import Tally
-from queuety.text import MAX_NAME_LENGTH
+from queuety.text import MAX_NAME_LENGTH, brief
 
 PER_PAGE = 50
+# Each is a transaction and a log entry, and the request must end before a proxy gives up on it.
+MOST_SELECTED = 500
 NUMBER = re.compile(r"#?([0-9]{1,18})")
 
 
@@ -32,14 +35,14 @@ class Query:
         self.labels = filters
         self.given = {name: request.GET[name] for name in ("status", "q", *filters) if request.GET.get(name)}
         if any(len(value) > MAX_NAME_LENGTH for value in self.given.values()):
-            raise BadRequest(f"A filter has at most {MAX_NAME_LENGTH} characters.")
+            raise BadRequest(_("A search or filter has at most %d characters.") % MAX_NAME_LENGTH)
         self.text = self.given.get("q", "").strip()
         self.page = request.GET.get("p")
         self.offset = _number(request.GET.get("offset") or "0", "offset")
 
     def status(self, known: Iterable[str]) -> str | None:
         if (status := self.given.get("status")) not in (None, *known):
-            raise BadRequest("There is no such status.")
+            raise BadRequest(_("There is no status %s.") % brief(status))
         return status
 
     def number(self, name: str) -> int | None:
@@ -86,9 +89,12 @@ class Sheet:
         paginator = Paginator(listing.ids, PER_PAGE)
         page = paginator.get_page(query.page)
         self.ids = list(page)
+        self.across = min(len(listing.ids), MOST_SELECTED)
         self.has_others = page.has_other_pages()
         self.pages = [
-            Link(str(n), query.url(p=n, offset=query.offset) * isinstance(n, int), is_current=n == page.number)
+            Link(
+                str(n), query.url(p=n, offset=query.offset) * isinstance(n, int), is_current=n == page.number
+            )
             for n in paginator.get_elided_page_range(page.number, on_each_side=2, on_ends=1)
         ]
         # The window ended before the rows did.
@@ -97,5 +103,7 @@ class Sheet:
 
 def _number(text: str, name: str) -> int:
     if not (found := NUMBER.fullmatch(text.strip())):
-        raise BadRequest(f"{name} must be a whole number.")
+        raise BadRequest(
+            _("%(name)s must be a whole number, not %(text)s.") % {"name": name, "text": brief(text)}
+        )
     return int(found[1])

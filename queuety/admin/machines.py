@@ -24,7 +24,7 @@ def _send_event(machine: Any, visit: int, event: str, payload: Any) -> str:
 
 
 class MachineAdmin(RunSection):
-    pages = "machine"
+    item_page = "machine"
     tabs = ("running", "waiting_event", "failed", runs.OVER_BUDGET, "completed", "cancelled")
     operations = (
         Action(

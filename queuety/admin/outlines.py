@@ -18,7 +18,9 @@ TELLING = ("items_key", "handler", "child", "signal", "signals", "group_key", "w
 
 
 def of_workflow(run: Any, steps: Sequence[StepView], events: Sequence[WorkflowEvent]) -> Diagram:
-    jumps = {(each.step, each.detail): None for each in events if each.event == "step_completed" and each.detail}
+    jumps = {
+        (each.step, each.detail): None for each in events if each.event == "step_completed" and each.detail
+    }
     boxes = []
     for step in steps:
         exits = []
@@ -62,7 +64,9 @@ def _caption(step: StepView) -> str:
         return f"delay · {duration(arguments.get('seconds', 0))}"
     if step.kind == "parallel":
         return f"parallel · {number(len(arguments['handlers']))}"
-    kind = ("repeat_until" if arguments.get("until") else "repeat_while") if "target" in arguments else step.kind
+    kind = (
+        ("repeat_until" if arguments.get("until") else "repeat_while") if "target" in arguments else step.kind
+    )
     subject = next((arguments[key] for key in TELLING if key in arguments), None)
     if isinstance(subject, list):
         subject = ", ".join(map(str, subject[:10]))

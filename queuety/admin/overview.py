@@ -33,7 +33,8 @@ def _set_budget(gate: Any, cost_units: int | None) -> str:
 
 
 class OverviewAdmin(Section):
-    pages = "overview"
+    list_page = "overview_list"
+    item_page = "overview"
     operations = (
         Action(
             "budget",
@@ -84,6 +85,7 @@ class OverviewAdmin(Section):
             "is_live": True,
             "sought": sought,
             "backlog": report,
+            "examples": jobs.summaries([each.first_job_id for each in report.reasons]),
             "pools": crews,
             "workers": len(working),
             "busy": sum(bool(worker.jobs) for worker in working),
@@ -107,9 +109,11 @@ class OverviewAdmin(Section):
         return {
             "is_live": True,
             "load": next((load for load in loads if load.name == gate.name), idle),
-            "is_pattern": gate.kind == "group" and gate.name.endswith("*"),
             "jobs": job_rows([*running, *due]),
         }
+
+    def form_context(self, gate: Any) -> Context:
+        return {"in_force": rules.load().budget(gate.gate)}
 
     def _row(self, request: HttpRequest, load: Load) -> Context:
         gate = tables.Overview(gate=f"{load.kind[0]}:{load.name}", paused=load.paused)

@@ -17,9 +17,11 @@ from queuety.admin.responses import attachment
 from queuety.admin.section import Context, Section
 from queuety.exceptions import InvalidTransition
 from queuety.reports import runs
+from queuety.workflows.status import budget_of
 
 
 class RunSection(Section):
+    list_page = "run_list"
     tabs: Sequence[str]
     filters: Context = {"name": gettext_lazy("Name")}
 
@@ -43,10 +45,13 @@ class RunSection(Section):
             "runs": [run_row(run) for run in runs.in_order(self.light_rows(), sheet.ids)],
         }
 
+    def form_context(self, run: Any) -> Context:
+        return run_context(run, budget_of(run))
+
     def download(self, run: Any, name: str) -> HttpResponse:
         if name != "state":
             raise Http404
-        return attachment(run.state, f"{self.pages}-{run.id}-state.json")
+        return attachment(run.state, f"{self.item_page}-{run.id}-state.json")
 
 
 def run_row(run: Any) -> Context:

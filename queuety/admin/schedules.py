@@ -18,7 +18,8 @@ def _run(schedule: Any) -> str:
 class ScheduleAdmin(Section):
     """Schedules come from the code, and have no row until a pool has seen them."""
 
-    pages = "schedule"
+    list_page = "schedule_list"
+    item_page = "schedule"
     operations = (
         Action("run", _("Run now"), _("Started."), _run, lambda each: each.standing.status != "invalid"),
         Action(
@@ -47,7 +48,7 @@ class ScheduleAdmin(Section):
         return {"is_live": True, "schedules": [(each, self.offered(request, each)) for each in _schedules()]}
 
     def item_context(self, request: HttpRequest, schedule: Any) -> Context:
-        return {"schedules": [(schedule, ())]}
+        return {"is_live": True, "standing": schedule.standing}
 
 
 def _schedules() -> list[Any]:

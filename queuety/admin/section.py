@@ -9,7 +9,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.models import LogEntry
 from django.contrib.admin.options import get_content_type_for_model
 from django.contrib.admin.utils import quote, unquote
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import BadRequest, PermissionDenied
 from django.db import connections, transaction
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.shortcuts import redirect
@@ -28,8 +28,9 @@ LOG_ENTRIES_SHOWN = 10
 
 
 class Section(admin.ModelAdmin):
-    # The templates are "<pages>_list.html" and "<pages>.html".
-    pages: str
+    # Under templates/queuety/admin, without ".html".
+    list_page: str
+    item_page: str
     operations: Sequence[Action] = ()
 
     def list_context(self, request: HttpRequest) -> Context:
@@ -37,6 +38,10 @@ class Section(admin.ModelAdmin):
 
     def item_context(self, request: HttpRequest, item: Any) -> Context:
         raise NotImplementedError
+
+    def form_context(self, item: Any) -> Context:
+        """What to show beside an action's form."""
+        return {}
 
     def light_rows(self) -> Any:
         """A queryset that leaves the large columns unread."""
@@ -48,6 +53,10 @@ class Section(admin.ModelAdmin):
 
     def download(self, item: Any, name: str) -> HttpResponse:
         raise Http404
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        self._require_view(request)
+        return db.patient(self.find)(object_id)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -61,7 +70,9 @@ class Section(admin.ModelAdmin):
     def get_urls(self) -> list[URLPattern]:
         def route(name: str, view: Callable[..., HttpResponse]) -> URLPattern:
             full_name = f"queuety_{self.opts.model_name}_{name}"
-            return path(f"<str:object_id>/{name}/<str:name>/", self.admin_site.admin_view(view), name=full_name)
+            return path(
+                f"<str:object_id>/{name}/<str:name>/", self.admin_site.admin_view(view), name=full_name
+            )
 
         urls = [route("action", self.action_view), route("download", self.download_view), *super().get_urls()]
         for url in urls:
@@ -80,12 +91,12 @@ class Section(admin.ModelAdmin):
             "bulk_actions": [each for each in self.permitted(request) if each.in_bulk],
             **db.patient(self.list_context)(request),
         }
-        return self.render(request, f"{self.pages}_list", context | (extra_context or {}))
+        return self.render(request, self.list_page, context | (extra_context or {}))
 
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Context | None = None
     ) -> HttpResponse:
-        item = self._viewable(request, object_id)
+        item = self.get_object(request, unquote(object_id))
         if request.method not in ("GET", "HEAD"):
             raise PermissionDenied
         log = LogEntry.objects.filter(content_type=get_content_type_for_model(item), object_id=str(item.pk))
@@ -96,17 +107,17 @@ class Section(admin.ModelAdmin):
             "log": log.select_related("user").order_by("-id")[:LOG_ENTRIES_SHOWN],
             **db.patient(self.item_context)(request, item),
         }
-        return self.render(request, self.pages, context | (extra_context or {}))
+        return self.render(request, self.item_page, context | (extra_context or {}))
 
     def action_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
-        item = self._viewable(request, object_id)
+        item = self.get_object(request, unquote(object_id))
         action = self.operation(request, name)
         if request.method != "POST" and action.form is None:
             return HttpResponseNotAllowed(["POST"])
         return actions.respond(self, request, action, item)
 
     def download_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
-        return db.patient(self.download)(self._viewable(request, object_id), name)
+        return db.patient(self.download)(self.get_object(request, unquote(object_id)), name)
 
     def permitted(self, request: HttpRequest) -> list[Action]:
         user: Any = request.user
@@ -144,18 +155,14 @@ class Section(admin.ModelAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
 
-    def _viewable(self, request: HttpRequest, object_id: str) -> Any:
-        self._require_view(request)
-        return db.patient(self.find)(unquote(object_id))
-
     def _or_list(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-        """A link outlives its item, which retention removes. As Django does, say so and go to the list."""
+        """As Django does for an item that is gone, or a wrong filter: say so, and go to the list."""
 
         @functools.wraps(view)
         def guarded(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
             try:
                 return view(request, *args, **kwargs)
-            except NotFound as error:
+            except (NotFound, BadRequest) as error:
                 if "Queuety-Refresh" in request.headers:
                     raise Http404 from None
                 self.message_user(request, str(error), messages.WARNING)

@@ -27,7 +27,8 @@ COLUMNS = {
 class TelemetryAdmin(Section):
     """Its items are handlers, each of which has many rows."""
 
-    pages = "telemetry"
+    list_page = "telemetry_list"
+    item_page = "telemetry"
 
     def find(self, key: str) -> Any:
         if not 0 < len(key) <= MAX_NAME_LENGTH or storable(key) != key:
@@ -41,7 +42,9 @@ class TelemetryAdmin(Section):
         found.sort(key=lambda each: -getattr(each.profile, order))
         return {
             "sheet": Sheet(query, Listing(tuple(found), Tally(len(found)), None)),
-            "columns": [Link(label, query.url(o=name), None, name == order) for name, label in COLUMNS.items()],
+            "columns": [
+                Link(str(label), query.url(o=name), None, name == order) for name, label in COLUMNS.items()
+            ],
             "window": profiles.window_seconds(),
         }
 

@@ -55,7 +55,7 @@ def of_machine(events: Sequence[MachineEvent]) -> Timeline:
             since = began
             if entries and entries[-1].event == "action_started":
                 entries.pop()
-        _add(entries, each, place, since and seconds_between(since, each.created_at))
+        _add(entries, each, place, seconds_between(since, each.created_at) if since else None)
         entered = each.created_at if each.event in ("started", "transitioned") else entered
         began = each.created_at if each.event == "action_started" else began
     return _timeline(entries, len(events))
@@ -71,7 +71,9 @@ def _add(
         return
     error = None if last and last.error == event.error else event.error
     entries.append(
-        Entry(event.event, place, event.created_at, seconds, event.cost_units, event.job_id, event.detail, error)
+        Entry(
+            event.event, place, event.created_at, seconds, event.cost_units, event.job_id, event.detail, error
+        )
     )
 
 

@@ -23,7 +23,7 @@ AWAITED_SHOWN = 20
 
 
 class WorkflowAdmin(RunSection):
-    pages = "workflow"
+    item_page = "workflow"
     operations = OPERATIONS
     filters = {**RunSection.filters, "parent": _("Started by")}
     tabs = (
@@ -63,7 +63,7 @@ class WorkflowAdmin(RunSection):
             "jobs": current_jobs if is_fanned else job_rows(branches.job_ids if branches else []),
             "family": kin,
             "tree": [run_row(child) | {"depth": depth} for depth, child in kin.tree],
-            "artifacts": artifacts[:ARTIFACTS_SHOWN],
+            "artifacts": [(f"artifact-{each.id}", each) for each in artifacts[:ARTIFACTS_SHOWN]],
             "has_more_artifacts": len(artifacts) > ARTIFACTS_SHOWN,
         }
 

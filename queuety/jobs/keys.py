@@ -19,7 +19,9 @@ def once(model: type["DispatchKey"], key: str, name: str, create: Callable[[], i
     # Read without a lock, so that a repeat in a long transaction holds up nobody. But where one write
     # lock stands for all, a transaction that has read can no longer wait for it.
     if db.dialect().lock_rows or not db.in_transaction():
-        found = db.patient(model.objects.filter(digest=digest_of(key)).values_list("target_id", "name").first)()
+        found = db.patient(
+            model.objects.filter(digest=digest_of(key)).values_list("target_id", "name").first
+        )()
     target_id, first_name = found or claim(model, key, name, create, digest_of(key), lambda _: True)
     if first_name != name:
         logger.warning(

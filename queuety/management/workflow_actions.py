@@ -3,6 +3,7 @@
 from typing import Any
 
 import queuety
+from queuety import budgets
 from queuety.management import reading, runs
 from queuety.management.output import Output
 from queuety.management.subcommands import Argument, flag, subcommand
@@ -74,7 +75,7 @@ def _limit(text: str) -> int | str:
     RUN,
     *(
         Argument(f"--{name.replace('_', '-')}", "The new limit, or none.", _limit, metavar="N")
-        for name in runs.USES
+        for name in budgets.USES
     ),
     flag("--retry", "Then retry the run."),
 )

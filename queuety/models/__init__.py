@@ -1,6 +1,15 @@
 """Job, Workflow, StateMachine and Batch are public, for foreign keys and reading. The rest is private."""
 
-from queuety.models.admission import Counter, GateLock, HandlerTelemetry, Lane, Overview, Pool, RateStart, Rule
+from queuety.models.admission import (
+    Counter,
+    GateLock,
+    HandlerTelemetry,
+    Lane,
+    Overview,
+    Pool,
+    RateStart,
+    Rule,
+)
 from queuety.models.batches import Batch
 from queuety.models.jobs import Failure, Job, JobKey, UniqueKey
 from queuety.models.machines import MachineEvent, MachineKey, StateMachine

@@ -37,6 +37,10 @@ class Load:
     startable: Tally  # those of them that no limit stops
     oldest_wait: float | None  # seconds
 
+    @property
+    def is_pattern(self) -> bool:
+        return self.kind == "group" and self.name.endswith("*")
+
 
 @dataclass(frozen=True)
 class Reason:

@@ -62,7 +62,9 @@ def family(run_id: int) -> Family:
     runs = tables.Workflow.objects
     counts: defaultdict[str, int] = defaultdict(int)
     children = list(
-        runs.filter(parent_id=run_id).order_by("id").values_list("id", "status", "cost_units")[: tally.CAP + 1]
+        runs.filter(parent_id=run_id)
+        .order_by("id")
+        .values_list("id", "status", "cost_units")[: tally.CAP + 1]
     )
     for _, status, _ in children[: tally.CAP]:
         counts[status] += 1

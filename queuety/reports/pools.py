@@ -53,7 +53,7 @@ def pools() -> tuple[Pool, ...]:
     running = {
         job_id: RunningJob(job_id, handler, seconds_between(moment, now))
         for job_id, handler, moment, state in started
-        if state == states.RUNNING
+        if state == states.RUNNING and moment
     }
     return tuple(
         Pool(

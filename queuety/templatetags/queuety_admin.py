@@ -1,5 +1,6 @@
 """Formatting for Queuety's admin templates. Django imports this even where the admin is not installed."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -8,15 +9,18 @@ from django import template
 from django.contrib.admin.utils import quote
 from django.urls import NoReverseMatch, reverse
 from django.utils import formats, timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
 from queuety import clock
+from queuety.reports.spans import seconds_between
 from queuety.reports.tally import Tally
 from queuety.templatetags import wording
 
 register = template.Library()
+
+EXACT = "Y-m-d H:i:s T"
 
 
 @register.filter
@@ -38,7 +42,8 @@ def duration(seconds: float | None) -> str:
     if seconds < 59.5:
         return _("%s s") % number(seconds if seconds < 10 else round(seconds))
     units = ((86400, _("%s d")), (3600, _("%s h")), (60, _("%s min")), (1, _("%s s")))
-    left, parts = round(seconds), []
+    left = round(seconds)
+    parts: list[str] = []
     for length, pattern in units:
         count, left = divmod(left, length)
         if count or parts:
@@ -52,13 +57,25 @@ def milliseconds(value: float) -> str:
 
 
 @register.filter
+def megabytes(value: float | None) -> str:
+    return number(None) if value is None else _("%s MB") % number(value)
+
+
+@register.filter
+def breakable(name: str) -> str:
+    """Lets a dotted path wrap at its dots."""
+    first, *rest = re.split(r"(?<=\.)", name)
+    return format_html("{}{}", first, format_html_join("", "<wbr>{}", ((part,) for part in rest)))
+
+
+@register.filter
 def percentage(share: float) -> str:
     return _("%s%%") % number(max(0.1, round(share * 100, 1)) if share else 0)
 
 
 @register.filter
 def until(start: datetime | None, end: datetime | None) -> float | None:
-    return max(0, (clock.aware(end) - clock.aware(start)).total_seconds()) if start and end else None
+    return seconds_between(start, end) if start and end else None
 
 
 @register.filter
@@ -77,15 +94,30 @@ def badge(word: str) -> str:
 
 
 @register.simple_tag(takes_context=True)
-def when(context: template.Context, moment: datetime | None) -> str:
-    """How long ago, or how soon, by the database's clock. The exact time is its tooltip."""
+def when(context: template.Context, moment: datetime | None, exact: bool = False) -> str:
+    """How long ago, or how soon, by the database's clock."""
     if moment is None:
         return "\N{EN DASH}"
     seconds = (context["now"] - clock.aware(moment)).total_seconds()
     rounded = round(abs(seconds) / 60) * 60 if abs(seconds) > 60 else round(abs(seconds))
     words = (_("%s ago") if seconds > 0 else _("in %s")) % duration(rounded) if rounded else _("just now")
-    exact = formats.date_format(timezone.localtime(clock.aware(moment)), "Y-m-d H:i:s T")
-    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, words)
+    return _time(moment, f"{words} · {_local(moment, EXACT)}" if exact else words)
+
+
+@register.simple_tag(takes_context=True)
+def clock_time(context: template.Context, moment: datetime) -> str:
+    is_today = _local(moment, "Ymd") == _local(context["now"], "Ymd")
+    return _time(moment, _local(moment, "H:i:s" if is_today else "Y-m-d H:i"))
+
+
+def _time(moment: datetime, words: str) -> str:
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>', moment.isoformat(), _local(moment, EXACT), words
+    )
+
+
+def _local(moment: datetime, pattern: str) -> str:
+    return formats.date_format(timezone.localtime(clock.aware(moment)), pattern)
 
 
 @register.simple_tag(takes_context=True)
@@ -97,11 +129,18 @@ def to(context: template.Context, section: str, key: Any = None, *route: str, **
     view, *rest = route or ("changelist" if key is None else "change",)
     args = [] if key is None else [quote(key), *rest]
     try:
-        url = reverse(f"admin:queuety_{section}_{view}", args=args, current_app=context["request"].current_app)
+        url = reverse(
+            f"admin:queuety_{section}_{view}", args=args, current_app=context["request"].current_app
+        )
     except NoReverseMatch:
         return ""
     query = {name: value for name, value in query.items() if value}
     return f"{url}?{urlencode(query)}" if query else url
+
+
+@register.simple_tag(takes_context=True)
+def jobs_at(context: template.Context, gate: Any) -> str:
+    return to(context, "job", **{gate.kind: gate.name})
 
 
 @register.inclusion_tag("queuety/admin/_meter.html")
