@@ -1,0 +1,44 @@
+"""Real pools that share schedules."""
+
+from collections import Counter
+from datetime import UTC, date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from queuety import clock, codec, db
+from queuety.models import Job, Schedule
+from tests.support.pools import launcher
+from tests.support.waiting import until
+
+RIGA = ZoneInfo("Europe/Riga")
+NAMES = "abcde"
+DECLARE = launcher(
+    "import queuety",
+    "from tests.testapp.jobs import echo",
+    f"for name in {NAMES!r}:",
+    "    queuety.schedule(name, echo, cron='30 3 * * *', timezone='Europe/Riga', payload={'value': name})",
+)
+# In Riga, 03:30 does not exist on the first of these days, and comes twice on the second.
+SPRING, AUTUMN = date(2100, 3, 28), date(2100, 10, 31)
+
+
+def tick_on(day):
+    return datetime.combine(day, time(4) if day == SPRING else time(3, 30), RIGA).astimezone(UTC)
+
+
+def test_five_pools_start_one_job_for_each_of_100_ticks_across_both_clock_changes(start_pool):
+    # They serve no queue that has jobs, so only their timers run.
+    flags = "--queue", "idle", "--min-workers", 0, "--max-workers", 1
+    pools = [
+        start_pool(*flags, launcher=DECLARE, WORKER_SLEEP=0.01, WORKER_POOL_SCALE_INTERVAL=60) for _ in range(5)
+    ]
+    for pool in pools:
+        pool.started()
+    until(lambda: Schedule.objects.count() == len(NAMES))
+    for day in (change + timedelta(days=n) for change in (SPRING, AUTUMN) for n in range(-5, 5)):
+        db.patient(Schedule.objects.update)(ahead=(tick_on(day) - clock.now()).total_seconds())
+        behind = Schedule.objects.exclude(next_at=tick_on(day + timedelta(days=1)))
+        until(lambda behind=behind: not behind.exists())
+    assert [pool.stop() for pool in pools] == [0] * 5
+    started = Counter(codec.decode(job.payload)[1]["value"] for job in Job.objects.all())
+    assert started == dict.fromkeys(NAMES, 20)
+    assert not any("could not start" in pool.log for pool in pools)
