@@ -1,0 +1,1 @@
+"""A project that differs from the usual one in every way at once."""
