@@ -14,6 +14,7 @@ from typing import Any
 
 import django
 from django.apps import apps
+from django.core.cache import caches
 from django.db import connections
 
 from queuety.db import transactions
@@ -38,6 +39,7 @@ def start(main: Callable[..., None], name: str, config: PoolConfig, board: Board
 
 def close_connections() -> None:
     """A forked child must share no socket, and psycopg's pool keeps them open after close_all."""
+    caches.close_all()
     connections.close_all()
     for connection in connections.all():
         if connection.settings_dict["OPTIONS"].get("pool") and hasattr(connection, "close_pool"):

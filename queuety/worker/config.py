@@ -12,7 +12,7 @@ class PoolConfig:
     once: bool = False
     # Seconds in which jobs may start.
     envelope: float = math.inf
-    # The envelope is a default rather than --max-time: the first job always starts, and none is cut short.
+    # The envelope is a default rather than --max-time: the first job always starts.
     lenient: bool = False
     verbosity: int = 1
     started_at: float = field(default_factory=time.monotonic)

@@ -1,5 +1,6 @@
 """Admission by profile: whether a job fits the time that is left, and the machine."""
 
+import logging
 import time
 from dataclasses import dataclass
 
@@ -8,9 +9,12 @@ from queuety.admission import fit, profiles, system_memory
 from queuety.admission.terms import Refusal, Terms
 from queuety.conf import MB, settings
 from queuety.jobs.desk import Judge
+from queuety.text import printable
 from queuety.worker.board import Board
 from queuety.worker.config import PoolConfig
 from queuety.worker.drain import SLIGHT, Drain
+
+logger = logging.getLogger("queuety.worker")
 
 LOOK_AGAIN = 0.25
 DRAINING = Refusal("system_memory", "The pool is letting its jobs end, to make room for a larger one.")
@@ -49,6 +53,7 @@ class PoolJudge(Judge):
         self.checks = settings.RESOURCE_ADMISSION
         self.aware = self.checks and settings.RESOURCE_SYSTEM_MEMORY_AWARENESS
         self.estimates: dict[str, Estimate] = {}
+        self.told: set[tuple[str, str]] = set()
         self.drain = Drain(board.pool, settings.WORKER_SLEEP)
         self.as_of = time.monotonic()
         self.short_of_memory_until = 0.0
@@ -85,18 +90,31 @@ class PoolJudge(Judge):
     def weigh(self, terms: Terms) -> Refusal | bool:
         verdict = super().weigh(terms)
         if verdict is not True or not self.checks:
-            return verdict
+            return self._told(terms, verdict, logging.WARNING) if isinstance(verdict, Refusal) else verdict
         estimate = self._estimate(terms)
         if estimate is None:
             self.unseen.append(terms)
             return False
         if refusal := self._time_refusal(estimate):
             self.refused_until[terms.demand] = estimate.expires_at
-            return refusal
+            return self._told(terms, refusal, logging.INFO)
         verdict = self._weigh_memory(terms, estimate)
         if isinstance(verdict, Refusal):
             self.refused_until[terms.demand] = self.short_of_memory_until = time.monotonic() + LOOK_AGAIN
+            return self._told(terms, verdict, logging.INFO)
         return verdict
+
+    def _told(self, terms: Terms, refusal: Refusal, level: int) -> Refusal:
+        """Or the log would show an idle pool beside waiting jobs. Once for each handler and reason."""
+        subject = terms.handler, refusal.reason
+
+        def tell() -> None:
+            if subject not in self.told:
+                self.told.add(subject)
+                logger.log(level, "Jobs of %s wait as %s: %s", *map(printable, (*subject, refusal.detail)))
+
+        db.after_commit(tell)
+        return refusal
 
     def _time_refusal(self, estimate: Estimate) -> Refusal | None:
         config = self.config

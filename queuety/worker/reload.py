@@ -27,7 +27,9 @@ class CodeWatcher:
 
         self.modules = list(filter(is_own, autoreload.iter_all_python_module_files()))
         # Workers import handlers that this process never does.
-        self.folders = list(filter(is_own, (Path(app.path) for app in apps.get_app_configs())))
+        packages = {module.parent for module in self.modules if module.name == "__init__.py"}
+        packages.update(filter(is_own, (Path(app.path) for app in apps.get_app_configs())))
+        self.folders = [folder for folder in packages if packages.isdisjoint(folder.parents)]
         self.seen = self._times()
         self.looked_at = time.monotonic()
         self.changed = False
@@ -44,10 +46,11 @@ class CodeWatcher:
             self.changed, self.looked_at = self._times() != self.seen, time.monotonic()
         return self.changed
 
-    def restart(self) -> NoReturn:
+    def restart(self, pythonpath: str | None) -> NoReturn:
         command = list(map(str, autoreload.get_child_arguments()))
         # A half-written change must not end the command, so load the project elsewhere first.
         check = [*command[: command.index("queuety_work")], "check"]
+        check += ["--pythonpath", pythonpath] if pythonpath else []
         while True:
             self.seen, self.changed = self._times(), False
             if subprocess.run(check, stdout=subprocess.DEVNULL).returncode == 0:

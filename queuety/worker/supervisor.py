@@ -34,6 +34,16 @@ def _keep(config: PoolConfig, board: Board, supervisor_pid: int) -> None:
     Keeper(config, board, supervisor_pid).run()
 
 
+def _stop_signals() -> list[signal.Signals]:
+    """A closed terminal too, but for under nohup."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGTERM, signal.SIGINT, *hangup]
+
+
+def _last_call() -> str:
+    return f"running jobs have {settings.WORKER_SHUTDOWN_GRACE:g} s to end; a second signal ends them at once"
+
+
 class Supervisor:
     def __init__(self, config: PoolConfig, should_stop: Callable[[], bool] = bool) -> None:
         self.config = config
@@ -52,7 +62,7 @@ class Supervisor:
 
     def run(self) -> bool:
         """Returns whether the pool ended well."""
-        previous = {each: signal.signal(each, self._on_signal) for each in (signal.SIGTERM, signal.SIGINT)}
+        previous = {each: signal.signal(each, self._on_signal) for each in _stop_signals()}
         boot.close_connections()
         # The collector would otherwise write to, and so copy, every page that the workers share.
         gc.freeze()
@@ -137,14 +147,15 @@ class Supervisor:
             self.failed = True
             reason = "no worker can start"
         elif self.signals:
-            reason = f"running jobs have {grace:g} s to end; a second signal ends them at once"
+            reason = _last_call()
         elif config.elapsed >= config.envelope + (0 if self.pool.has_claimed else self._first_job_wait()):
             reason = f"its {config.envelope:g} s are over"
-            grace = math.inf if config.lenient else grace
+            # A job that was cut short would start again in every run, and never end.
+            grace = math.inf
         elif config.once and self._is_done():
             reason = "nothing more can start"
         elif self.should_stop():
-            reason = "the code has changed"
+            reason = f"the code has changed, and running jobs have {grace:g} s to end"
         else:
             return False
         logger.info("Pool stopping: %s.", reason)
@@ -169,8 +180,9 @@ class Supervisor:
 
     def _wind_down(self) -> None:
         now = time.monotonic()
-        if self.signals:
-            self.kill_at = min(self.kill_at, now + settings.WORKER_SHUTDOWN_GRACE)
+        if self.signals and self.kill_at == math.inf:
+            logger.info("Pool stopping: %s.", _last_call())
+            self.kill_at = now + settings.WORKER_SHUTDOWN_GRACE
         for member in self.crew.members:
             if member.seat.has_batch:
                 member.occupied_at, kill_at = now, self.kill_at

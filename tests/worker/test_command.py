@@ -1,13 +1,17 @@
 import math
 import os
 import re
+import signal
 
 import pytest
 from django.core.management import CommandError, call_command
+from django.utils import autoreload
 
 import queuety
 from queuety.management.commands.queuety_work import Command, pool_config
+from queuety.worker import reload
 from tests.support import journal
+from tests.support.pools import launcher
 from tests.support.waiting import until
 from tests.testapp.jobs import echo, latched, noted
 from tests.worker.handlers import act
@@ -70,6 +74,7 @@ def test_queues_keep_their_order_however_they_are_typed(flags):
         ("--max-time 0", "--max-time must be"),
         ("--max-time nan", "--max-time must be"),
         ("--queue ,", "--queue"),
+        ("--queue mail,*", "not patterns"),
         ("--queue " + "q" * 256, "255"),
     ],
     ids=lambda value: value[:30],
@@ -133,7 +138,9 @@ def test_a_job_too_long_for_the_envelope_waits_while_shorter_ones_go_on(start_po
     measured(noted, seconds=598)
     measured(echo, seconds=1)
     long, short = noted.dispatch(), echo.dispatch()
-    assert start_pool("--once", "--max-time", 600).wait() == 0
+    pool = start_pool("--once", "--max-time", 600)
+    assert pool.wait() == 0
+    assert f"Jobs of {noted.name} wait as time_envelope: This job takes about 598 s" in pool.log
     assert standing(short) == ("completed", 1)
     job = waits_as(long, "time_envelope")
     assert job.attempts == 0
@@ -162,6 +169,26 @@ def test_the_default_envelope_cuts_no_job_short(start_pool):
     journal.release("go")
     assert pool.wait() == 0
     assert standing(job) == ("completed", 1)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("signalled", [False, True])
+def test_max_time_cuts_no_job_short_but_a_signal_still_does(start_pool, signalled):
+    job = latched.dispatch()
+    # The time runs out once the job has started, however slow the machine is.
+    late = (
+        "from queuety.worker.config import PoolConfig; from tests.support import journal\n"
+        "PoolConfig.elapsed = property(lambda _: 600 * len(journal.entries('start')))"
+    )
+    pool = start_pool("--max-time", 60, launcher=launcher(late), WORKER_SHUTDOWN_GRACE=0)
+    until(lambda: any(each.stopping for each in pools()))
+    if signalled:
+        pool.signal(signal.SIGTERM)
+    else:
+        journal.release("go")
+    assert pool.wait() == 0
+    assert standing(job) == (("pending", 0) if signalled else ("completed", 1))
+    assert ("running jobs have 0 s to end" in pool.log) == signalled
 
 
 @pytest.mark.once
@@ -209,6 +236,31 @@ def test_reload_runs_changed_code_and_outlasts_a_half_written_change(start_pool,
     assert reaches(queuety.dispatch("version")).result == 1
     write("return (")
     until(lambda: "The project does not load" in pool.log)
+    assert "SyntaxError" in pool.log
     write("return 'second'")
     assert reaches(queuety.dispatch("version")).result == "second"
     assert pool.stop() == 0
+
+
+@pytest.mark.once
+def test_reload_watches_modules_outside_the_apps_that_only_workers_import(tmp_path, monkeypatch):
+    write_tree(tmp_path, {"site_package/__init__.py": "", "site_package/lazy/handlers.py": ""})
+    monkeypatch.setattr(
+        autoreload, "iter_all_python_module_files", lambda: [tmp_path / "site_package/__init__.py"]
+    )
+    monkeypatch.setattr(reload, "LOOK_EVERY", 0)
+    watcher = reload.CodeWatcher()
+    assert not watcher.has_changed()
+    os.utime(tmp_path / "site_package/lazy/handlers.py", (1, 1))
+    assert watcher.has_changed()
+
+
+@pytest.mark.once
+def test_a_cache_that_the_project_opened_while_loading_is_closed_before_workers_fork(start_pool):
+    opened = """
+from django.core.cache import cache
+from tests.support import journal
+cache.close = lambda: journal.note("closed")
+"""
+    pool = start_pool(launcher=launcher(opened)).started()
+    assert [entry.pid for entry in journal.entries("closed")] == [pool.pid]

@@ -93,11 +93,12 @@ def test_eight_jobs_of_400_mb_run_two_at_a_time_in_1_gb(start_pool, container, f
 def test_a_job_waits_for_memory_while_lighter_ones_go_on(start_pool, container):
     measured(noted, mb=300)
     heavy = noted.dispatch()
-    start_pool(launcher=launcher(container.has_free(320).statement))
+    pool = start_pool(launcher=launcher(container.has_free(320).statement))
     reaches(echo.dispatch())
     assert waits_as(heavy, "system_memory").attempts == 0
     container.has_free(340)
     assert reaches(heavy).attempts == 1
+    assert pool.log.count(f"Jobs of {noted.name} wait as system_memory: This job needs 300 MB") == 1
 
 
 def test_the_pool_drains_for_a_heavy_job_but_lets_weightless_ones_pass(start_pool, container):

@@ -10,7 +10,7 @@ from tests.support.pools import is_alive, launcher
 from tests.support.waiting import until
 from tests.testapp.jobs import echo, latched
 from tests.worker.handlers import act, until_cancelled
-from tests.worker.support import pools, reaches, standing, starts
+from tests.worker.support import LIVELY, heartbeats, pools, reaches, standing, starts
 
 
 def test_a_stopping_pool_finishes_its_job_and_starts_no_other(start_pool):
@@ -39,11 +39,15 @@ def test_a_job_that_outlasts_the_grace_is_dead_before_it_is_handed_back(start_po
     assert pool.wait() == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=lambda number: number.name
+)
 @pytest.mark.once
 def test_a_second_signal_skips_the_grace(start_pool, number):
     jobs = latched.dispatch_many([{}] * 2)
-    pool = start_pool("--threads", 2, WORKER_SHUTDOWN_GRACE=600)
+    # The tests themselves may run under nohup.
+    attended = launcher("import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL)")
+    pool = start_pool("--threads", 2, launcher=attended, WORKER_SHUTDOWN_GRACE=600)
     starts(2)
     pool.signal(number)
     until(lambda: "Pool stopping" in pool.log)
@@ -51,6 +55,16 @@ def test_a_second_signal_skips_the_grace(start_pool, number):
     assert pool.wait() == 0
     assert [standing(job) for job in jobs] == [("pending", 0)] * 2
     assert "Traceback" not in pool.log
+
+
+@pytest.mark.once
+def test_under_nohup_a_closed_terminal_stops_nothing(start_pool):
+    nohup = launcher("import signal; signal.signal(signal.SIGHUP, signal.SIG_IGN)")
+    pool = start_pool(launcher=nohup, **LIVELY).started()
+    pool.signal_all(signal.SIGHUP)
+    heartbeats(2)
+    reaches(echo.dispatch())
+    assert "Pool stopping" not in pool.log
 
 
 @pytest.mark.once

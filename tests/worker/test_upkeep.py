@@ -34,17 +34,17 @@ def test_an_idle_pool_makes_at_most_five_queries_a_second_per_process(start_pool
     start_pool("--max-workers", 2, "--threads", 20, launcher=launcher(NOTE_QUERIES), **DEFAULT_PACE)
     reaches(job)
     rates = queries_a_second(3)
-    print(rates, Counter(e.sql for e in journal.entries("query")))
     assert rates.keys() == {"worker", "keeper"}
     assert max(rates.values()) <= 5
 
 
 def test_a_handler_that_only_a_newer_pool_has_waits_for_it_and_nothing_spins(start_pool):
     job = queuety.dispatch("added.later", {"value": 7})
-    start_pool(launcher=launcher(NOTE_QUERIES), **DEFAULT_PACE)
+    old = start_pool(launcher=launcher(NOTE_QUERIES), **DEFAULT_PACE)
     waits_as(job, "unknown_handler")
     assert queries_a_second(1)["worker"] <= 5
     assert waits_as(job, "unknown_handler").attempts == 0
+    assert old.log.count("Jobs of added.later wait as unknown_handler") == 1
 
     start_pool(
         launcher=launcher(

@@ -52,7 +52,7 @@ class Command(BaseCommand):
             raise CommandError("No worker could start. The log above says why.")
         if watcher and watcher.changed and not supervisor.signals:
             with contextlib.suppress(KeyboardInterrupt):
-                watcher.restart()
+                watcher.restart(options["pythonpath"])
 
     def _check_database(self) -> None:
         connection = db.connection()
@@ -115,6 +115,8 @@ def _queues(given: list[str] | str | None) -> tuple[str, ...]:
     if given is None:
         return ()
     names = [name.strip() for name in (given if isinstance(given, str) else ",".join(given)).split(",")]
+    if any(name.endswith("*") for name in names):
+        raise CommandError("--queue takes names, not patterns. Leave it out to serve all queues.")
     try:
         return tuple(
             dict.fromkeys(checked_name(name, "--queue") for name in list(filter(None, names)) or [""])
