@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from django.db import connections, transaction
+from django.db.models.base import ModelBase
 from django.db.models.signals import ModelSignal
 from django.dispatch import Signal
 
@@ -30,12 +31,16 @@ def dispatch_on(
     """
     if not isinstance(signal, Signal):
         raise InvalidOptions(f"dispatch_on takes a Django signal first, not {brief(signal)}.")
-    if isinstance(sender, str) and isinstance(signal, ModelSignal) and sender.count(".") != 1:
-        raise InvalidOptions(f"sender must be a model or 'app_label.ModelName', not {sender!r}.")
-    start = _starter(target)
+    _check_sender(signal, sender)
+    start = _starter(target, has_arguments=map is not None)
     key_of = idempotency_key
     if isinstance(key_of, str):
         fixed = checked_name(key_of, "idempotency_key")
+        if "{" in fixed:
+            raise InvalidOptions(
+                f"idempotency_key {fixed!r} is not filled in, so it would allow one dispatch ever. "
+                "Give a function that returns the key."
+            )
         key_of = lambda **_: fixed  # noqa: E731
     for name, function in (("when", when), ("map", map), ("idempotency_key", key_of)):
         _check_function(name, function)
@@ -58,10 +63,25 @@ def dispatch_on(
     return receiver
 
 
-def _starter(target: Any) -> Callable[[dict[str, Any], str | None], int]:
+def _check_sender(signal: Signal, sender: Any) -> None:
+    """Django takes any sender, also one that nothing will ever send as."""
+    if isinstance(sender, list | tuple | set):
+        raise InvalidOptions("dispatch_on takes one sender. Call it once for each.")
+    if not isinstance(signal, ModelSignal) or sender is None:
+        return
+    if isinstance(sender, ModelBase):
+        if sender._meta.abstract:  # type: ignore[attr-defined]
+            raise InvalidOptions(f"{sender.__name__} is abstract. Give each of its subclasses as a sender.")
+    elif not (isinstance(sender, str) and sender.count(".") == 1):
+        raise InvalidOptions(f"sender must be a model or 'app_label.ModelName', not {brief(sender)}.")
+
+
+def _starter(target: Any, *, has_arguments: bool) -> Callable[[dict[str, Any], str | None], int]:
     if callable(getattr(target, "idempotency_key", None)):  # a workflow or a state machine
         return lambda state, key: (target if key is None else target.idempotency_key(key)).dispatch(state)
     handler = registry.handler_of(target, "What dispatch_on starts, unless it is a workflow,")
+    if not has_arguments and (problem := handler.misfit("0")):
+        raise InvalidOptions(f"dispatch_on needs a map that gives {handler.name} its arguments: {problem}.")
     return lambda kwargs, key: (handler if key is None else handler.using(idempotency_key=key)).dispatch(
         **kwargs
     )

@@ -1,23 +1,25 @@
 """Running claimed jobs' code. No lock of Queuety's is held here, and nothing a handler does escapes."""
 
 import contextlib
+import inspect
 import os
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from django.core.exceptions import MiddlewareNotUsed
 from django.db import Error, connections
 from django.utils.module_loading import import_string
 
 from queuety import codec, db, signals, states, tables
 from queuety.admission.terms import Candidate
 from queuety.conf import settings
-from queuety.exceptions import Fail, InvalidOptions, InvalidPayload, QueuetyError, Retry
+from queuety.exceptions import Fail, InvalidOptions, InvalidPayload, InvalidSetting, QueuetyError, Retry
 from queuety.jobs import context, owners, record
 from queuety.jobs.context import Attempt
 from queuety.jobs.desk import Judge
 from queuety.jobs.outcome import DONE, FAILED, FATAL, RETRY, RETURNED, Outcome
-from queuety.text import one_line, storable
+from queuety.text import brief, one_line, storable
 
 LONGEST_TRACEBACK = 20_000
 SELF_CANCELLED = (
@@ -66,7 +68,13 @@ class Executor:
         self.limit = settings.MAX_PAYLOAD_BYTES
         self.pipeline: Callable[[Any], Any] = self._call
         for path in reversed(settings.MIDDLEWARE):
-            self.pipeline = import_string(path)(self.pipeline)
+            with contextlib.suppress(MiddlewareNotUsed):
+                self.pipeline = import_string(path)(self.pipeline)
+            # Or every job would be buried for it.
+            if not callable(self.pipeline) or inspect.iscoroutinefunction(self.pipeline):
+                raise InvalidSetting(
+                    f"QUEUETY_MIDDLEWARE: {path} must return a plain function, not {brief(self.pipeline)}."
+                )
 
     def run(self, attempt: Attempt) -> Outcome:
         job = attempt.job

@@ -146,7 +146,9 @@ class Handler(Generic[P, R]):
         first = next(iter(named))
         if any(name != first for name in self.blueprint.placeholders):
             raise InvalidOptions(f"{what}: the groups of {self.name} may use no placeholder but {{{first}}}.")
-        kept = {key: value for key, value in self.options.items() if key in options.HANDLER_OPTIONS}
+        kept = {key: value for key, value in self.options.items() if value is not None}
+        for key in kept.keys() - options.HANDLER_OPTIONS:
+            raise InvalidOptions(f"{what} cannot have the option {key!r}.")
         return Blueprint(self.name, self.path, kept)
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import re
 import zoneinfo
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime, timedelta
@@ -24,6 +25,7 @@ SHORTHANDS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+FIELDS_FROM_LAST = ("days", 7), ("months", 12), ("days", 31), ("hours", 24), ("minutes", 60), ("seconds", 60)
 SHORTEST_INTERVAL = 0.01
 ANY_MINUTE = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -94,6 +96,12 @@ def _expression(cron: Any) -> str:
         ) from None
     except StopIteration:
         raise InvalidOptions(f"cron {brief(cron)} matches no date.") from None
+    for field, (unit, size) in zip(reversed(expression.split()), FIELDS_FROM_LAST, strict=False):
+        # Cron would read "*/90" as "every hour".
+        if any(int(step) > size for step in re.findall(r"/(\d+)", field)):
+            raise InvalidOptions(
+                f"cron {brief(cron)} cannot step over more than {size} {unit}. Give every instead."
+            )
     return expression
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import ANY
 
 from queuety import codec, tables
 from queuety.jobs import options, registry
@@ -49,7 +50,8 @@ def _check(target: Any, times: int | None, arguments: dict[str, Any]) -> None:
     else:
         found = _jobs(registry.handler_of(target, "What was dispatched, unless it is a workflow,"), arguments)
     # As they would have been stored, so that a tuple matches its list and a choice its value.
-    wanted = codec.from_json(codec.to_json(arguments, "arguments"))
+    exact = {name: value for name, value in arguments.items() if value is not ANY}
+    wanted = arguments | codec.from_json(codec.to_json(exact, "arguments"))
     count = sum(wanted.items() <= call.items() for call in found.calls)
     if count == times or (times is None and count):
         return

@@ -273,6 +273,7 @@ def test_a_used_up_iterator_is_refused_and_a_list_is_not():
         (lambda: watched.add(square.using(after=1)), queuety.InvalidOptions, "'after'"),
         (lambda: watched.add(square.using(idempotency_key="k")), queuety.InvalidOptions, "idempotency_key"),
         (lambda: watched.then(cancel_own_batch), queuety.InvalidOptions, "then callback.*one id"),
+        (lambda: watched.always(square.using(delay=60)), queuety.InvalidOptions, "always callback.*'delay'"),
         (lambda: queuety.batch_status(10**9), queuety.NotFound, "no batch"),
         (lambda: queuety.batch_results("x"), queuety.NotFound, "no batch"),
         (lambda: queuety.cancel_batch(10**9), queuety.NotFound, "no batch"),

@@ -1,4 +1,5 @@
 from datetime import date
+from unittest.mock import ANY
 
 import pytest
 
@@ -91,3 +92,11 @@ def test_a_workflow_matches_on_the_state_that_it_started_with():
 def test_a_run_matches_before_it_has_started():
     queuety.workflow("outer").then(start_review).dispatch()
     assert drain(raise_errors=True) == 3
+
+
+def test_any_matches_every_value_of_an_argument_that_is_there():
+    Notify.dispatch(user=1)
+    Notify.dispatch(user=2, token="x")
+    assert_dispatched(Notify, times=2, user=ANY)
+    assert_dispatched(Notify, times=1, token=ANY)
+    assert "token=<ANY>" in failure(assert_dispatched, Notify, user=1, token=ANY)

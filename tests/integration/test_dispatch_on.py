@@ -2,6 +2,7 @@ import json
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.contrib.auth.models import AbstractUser
 from django.core import serializers
 from django.db import transaction
 from django.db.models.signals import post_delete, post_save
@@ -90,6 +91,11 @@ def test_any_signal_serves_also_when_sent_from_async_code(connect):
     assert queuety.stats("mail")["pending"] == 1
 
 
+@queuety.handler
+def index(effect_id):
+    pass
+
+
 async def is_new(**_):
     return False
 
@@ -100,6 +106,11 @@ async def is_new(**_):
         ((echo, post_save), {}, "signal first"),
         ((post_save, its_id), {}, "must be a handler"),
         ((post_save, echo), {"sender": "Effect"}, "app_label.ModelName"),
+        ((post_save, echo), {"sender": Effect()}, "must be a model"),
+        ((post_save, echo), {"sender": [Effect]}, "one sender"),
+        ((post_save, echo), {"sender": AbstractUser}, "AbstractUser is abstract"),
+        ((post_save, index), {}, "needs a map.*'effect_id'"),
+        ((post_save, echo), {"idempotency_key": "review:{instance.pk}"}, "one dispatch ever"),
         ((post_save, echo), {"when": lambda instance: True}, r"must end in \*\*kwargs"),
         ((post_save, echo), {"when": is_new}, "plain function"),
         ((post_save, echo), {"map": {"value": 1}}, "plain function"),

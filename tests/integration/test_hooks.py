@@ -3,6 +3,7 @@
 import logging
 
 import pytest
+from django.core.exceptions import MiddlewareNotUsed
 from django.db import transaction
 
 import queuety
@@ -132,6 +133,38 @@ def test_middleware_wraps_each_attempt_in_the_listed_order(settings):
     good, bad = echo.dispatch(5), fail.dispatch()
     assert drain() == 2
     assert (queuety.job_status(good).result, queuety.job_status(bad).error) == (5, "Not worth a retry.")
+
+
+def unused(call_next):
+    raise MiddlewareNotUsed
+
+
+def forgetful(call_next):
+    pass
+
+
+def asynchronous(call_next):
+    async def middleware(context):
+        return await call_next(context)
+
+    return middleware
+
+
+def test_middleware_may_step_aside(settings):
+    settings.QUEUETY_MIDDLEWARE = [f"{__name__}.inner", f"{__name__}.unused"]
+    trail.clear()
+    job = echo.dispatch(5)
+    drain()
+    assert (queuety.job_status(job).result, trail) == (5, ["inner"])
+
+
+@pytest.mark.parametrize("name", ["forgetful", "asynchronous"])
+def test_middleware_that_cannot_work_is_named_and_costs_no_attempt(settings, name):
+    settings.QUEUETY_MIDDLEWARE = [f"{__name__}.outer", f"{__name__}.{name}"]
+    job = echo.dispatch()
+    with pytest.raises(queuety.QueuetyError, match=f"{name} must return a plain function"):
+        drain()
+    assert queuety.job_status(job).status == "pending"
 
 
 def test_log_records_carry_the_ids_and_no_values(caplog):

@@ -16,6 +16,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from django.utils.html import strip_tags
 
 from tests.support.pools import ROOT
 from tests.support.waiting import until
@@ -36,6 +37,8 @@ class Terminal:
         ours = ("DJANGO", "QUEUETY", "PYTHON", "VIRTUAL_ENV")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env |= {"PATH": f"{tools}:{os.defpath}", "PWD": str(folder)}
+        # Compiling all of Django would take a third of the test's time.
+        self.env |= {"PIP_COMPILE": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
         self.saved = tools / "environment"
 
     @property
@@ -136,6 +139,6 @@ def test_a_fresh_project_follows_the_quickstart(package, source, tmp_path):
         login_url, form = visit(url)
         token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form)[1]
         _, listing = visit(login_url, {"username": name, "password": password, "csrfmiddlewaretoken": token})
-        rows = re.findall(r"<tr>.*?</tr>", listing, re.DOTALL)
+        rows = [strip_tags(row) for row in re.findall(r"<tr\b.*?</tr>", listing, re.DOTALL)]
         for handler in ("words.jobs.welcome", "words.jobs.count_words"):
-            assert any(handler in row and "completed" in row.lower() for row in rows), listing
+            assert any(handler in row and "completed" in row.lower() for row in rows), rows

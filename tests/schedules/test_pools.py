@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from queuety import clock, codec, db
 from queuety.models import Job, Schedule
+from tests.support import journal
 from tests.support.pools import launcher
 from tests.support.waiting import until
 
@@ -29,7 +30,8 @@ def test_five_pools_start_one_job_for_each_of_100_ticks_across_both_clock_change
     # They serve no queue that has jobs, so only their timers run.
     flags = "--queue", "idle", "--min-workers", 0, "--max-workers", 1
     pools = [
-        start_pool(*flags, launcher=DECLARE, WORKER_SLEEP=0.01, WORKER_POOL_SCALE_INTERVAL=60) for _ in range(5)
+        start_pool(*flags, launcher=DECLARE, WORKER_SLEEP=0.01, WORKER_POOL_SCALE_INTERVAL=60)
+        for _ in range(5)
     ]
     for pool in pools:
         pool.started()
@@ -42,3 +44,18 @@ def test_five_pools_start_one_job_for_each_of_100_ticks_across_both_clock_change
     started = Counter(codec.decode(job.payload)[1]["value"] for job in Job.objects.all())
     assert started == dict.fromkeys(NAMES, 20)
     assert not any("could not start" in pool.log for pool in pools)
+
+
+def test_runs_that_outlast_their_ticks_overlap_only_where_that_is_allowed(start_pool):
+    declare = launcher(
+        "import queuety",
+        "from tests.testapp.jobs import latched, noted",
+        "queuety.schedule('allow', latched.using(queue='allow'), every=0.2, payload={'label': 'allow'})",
+        "for mode in ('skip', 'buffer'):",
+        "    queuety.schedule(mode, noted, every=0.03, overlap=mode, payload=dict(label=mode, seconds=0.1))",
+    )
+    for queue in ("default", "default,allow"):
+        start_pool("--queue", queue, "--threads", 3, launcher=declare)
+    until(lambda: all(len(journal.entries("end", label=mode)) >= 8 for mode in ("skip", "buffer")))
+    until(lambda: journal.peak(label="allow") > 1)
+    assert journal.peak(label="skip") == journal.peak(label="buffer") == 1

@@ -81,6 +81,14 @@ def test_a_time_in_the_repeated_hour_fires_once(settings, use_tz):
         assert clock.aware(listed().next_run_at) == datetime(2026, 10, 26, 1, 30, tzinfo=UTC)
 
 
+@pytest.mark.django_db(transaction=True)
+def test_naive_times_keep_the_two_passes_of_the_repeated_hour_apart(settings):
+    settings.USE_TZ, settings.TIME_ZONE = False, "Europe/Riga"
+    with at(2026, 10, 24, 23, 50):
+        timer = pool(cron="*/20 * * * *")
+        assert [started_by(timer, timer, after=n * 600 + 300) for n in range(16)] == [0, 1] * 8
+
+
 @pytest.mark.parametrize(
     ("overlap", "while_busy", "once_free"), [("allow", 2, 0), ("skip", 0, 0), ("buffer", 0, 1)]
 )
@@ -233,6 +241,9 @@ def test_advances_add_up():
         (report, {"cron": "* * *"}, "wrong number of fields"),
         (report, {"cron": "0 0 30 2 *"}, "bad day-of-month"),
         (report, {"cron": "0 0 */30 * MON#2"}, "matches no date"),
+        (report, {"cron": "*/90 * * * *"}, "more than 60 minutes"),
+        (report, {"cron": "0 */36 * * *"}, "more than 24 hours"),
+        (report, {"cron": "*/90 * * * * *"}, "more than 60 seconds"),
         (report, {"cron": "@reboot"}, "is not one of @yearly"),
         (report, {"cron": 5}, "must be a string"),
         (report, {"every": 0}, "at least"),
