@@ -30,17 +30,20 @@ class Folder:
         self.root = root
         self.files: list[str] = []
         self.skipped: dict[str, list[str]] = defaultdict(list)
+        self.guessed: list[str] = []
 
     def texts(self) -> Iterator[str]:
         """Reads each text file, and notes it in `files`, or else the reason in `skipped`."""
         size = 0
         for path in self._paths():
             try:
-                text = read(path)
+                text, is_guess = read(path)
             except Unusable as reason:
                 self._skip(path, str(reason))
                 continue
             self.files.append(str(path.relative_to(self.root)))
+            if is_guess:
+                self.guessed.append(self.files[-1])
             size += len(text)
             if size > MOST_TEXT:
                 raise Unusable(f"{self.root} has over {MOST_TEXT // MB} MB of text. Choose a smaller folder.")
@@ -51,7 +54,9 @@ class Folder:
     def summary(self) -> str:
         lines = [f"Found {len(self.files):,} text file{'s' * (len(self.files) != 1)}."]
         for reason, names in sorted(self.skipped.items()):
-            lines.append(f"Skipped {len(names):,} {reason}: {names[0]!r}{', ...' * (len(names) > 1)}")
+            lines.append(f"Skipped {len(names):,} {reason}: {_example(names)}")
+        if self.guessed:
+            lines.append(f"Read {len(self.guessed):,} as Windows-1252, not UTF-8: {_example(self.guessed)}")
         return "\n".join(lines)
 
     def _paths(self) -> list[Path]:
@@ -79,14 +84,19 @@ class Folder:
         self.skipped[reason].append(str(path.relative_to(self.root)))
 
 
+def _example(names: list[str]) -> str:
+    return repr(names[0]) + ", ..." * (len(names) > 1)
+
+
 def reread(root: Path, names: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each file's name and text, but for those that have gone since the plan was made."""
     for name in names:
         with contextlib.suppress(Unusable):
-            yield name, read(root / name)
+            yield name, read(root / name)[0]
 
 
-def read(path: Path) -> str:
+def read(path: Path) -> tuple[str, bool]:
+    """The text, and whether its encoding had to be guessed."""
     try:
         if not path.is_file():  # a pipe would never end
             raise Unusable("unreadable")
@@ -100,10 +110,11 @@ def read(path: Path) -> str:
             data = head + file.read()
     except OSError:
         raise Unusable("unreadable") from None
-    try:
-        text = data.decode(marked or "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode(marked or "cp1252", errors="replace")
+    text = data.decode(marked or "utf-8", errors="replace")
+    # UTF-8 with a stray byte or two is still UTF-8.
+    is_guess = not marked and 4 * text.count("\ufffd") > len(text) - len(text.encode("ascii", "ignore"))
+    if is_guess:
+        text = data.decode("cp1252", errors="replace")
     if not text.strip():
         raise Unusable("empty")
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")), is_guess

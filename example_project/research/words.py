@@ -42,9 +42,10 @@ def count(text: str, wanted: Collection[str]) -> Counter[str]:
     folded = text.casefold()
     # Looking for substrings is far quicker than splitting every line into words.
     if present := [re.escape(term) for term in wanted if term in folded]:
-        likely = compress(text.split("\n"), map(re.compile("|".join(present)).search, folded.split("\n")))
-        for word, times in Counter(WORD.findall("\n".join(likely))).items():
-            for term in _terms(word):
+        is_likely = re.compile("|".join(present)).search
+        lines = compress(text.split("\n"), map(is_likely, folded.split("\n")))
+        for word, times in Counter(WORD.findall("\n".join(lines))).items():
+            for term in _terms(word) if is_likely(word.casefold()) else ():
                 if term in wanted:
                     counts[term] += times
     return counts

@@ -39,7 +39,15 @@ def places(text):
 )
 def test_text_reads_the_same_however_it_was_saved(tmp_path, data):
     (tmp_path / "menu").write_bytes(data)
-    assert corpus.read(tmp_path / "menu") == TEXT
+    assert corpus.read(tmp_path / "menu")[0] == TEXT
+
+
+def test_a_guessed_encoding_is_reported_and_a_stray_byte_spoils_nothing(tmp_path):
+    (tmp_path / "japanese").write_bytes("はじめに、湯煎で焼く。".encode("shift_jis"))
+    (tmp_path / "stray").write_bytes(TEXT.encode() + b"\xff")
+    folder = corpus.Folder(tmp_path)
+    assert list(folder.texts())[1] == TEXT + "\ufffd"
+    assert folder.summary().endswith("Read 1 as Windows-1252, not UTF-8: 'japanese'")
 
 
 def test_what_is_no_text_is_skipped_with_its_reason(tmp_path, monkeypatch):
