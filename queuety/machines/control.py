@@ -2,7 +2,7 @@
 
 import json
 
-from queuety import budgets, db, tables
+from queuety import budgets, db
 from queuety.exceptions import InvalidTransition
 from queuety.machines import lifecycle, moves
 from queuety.machines.instance import STARTED, Machine
@@ -39,7 +39,7 @@ def retry(machine: Machine) -> None:
 
 
 def _has_lost_its_job(machine: Machine) -> bool:
-    return machine.status == "running" and not tables.Job.objects.filter(id=machine.job_id or 0).exists()
+    return machine.status == "running" and machine.read_job() is None
 
 
 @db.transactional

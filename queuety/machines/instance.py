@@ -50,6 +50,11 @@ class Machine:
     def has_ended(self) -> bool:
         return self.status in ENDED
 
+    def read_job(self) -> tuple[int, str | None] | None:
+        """The action's state and result. The lock also sees past an old snapshot of the caller's."""
+        job = tables.Job.objects.filter(id=self.job_id or 0).select_for_update()
+        return job.values_list("state", "result").first()  # type: ignore[no-any-return]
+
     def set_state(self, text: str) -> None:
         self.changed["state"] = self.state = text
         self.budget.state_bytes = codec.size(text)

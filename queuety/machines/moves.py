@@ -64,7 +64,7 @@ def action_ended(machine: Machine, ending: Ending) -> None:
 
 def carry_on(machine: Machine) -> None:
     """Goes on with an action that had stopped, and does not repeat one whose output is at hand."""
-    job = tables.Job.objects.filter(id=machine.job_id or 0).values_list("state", "result").first()
+    job = machine.read_job()
     if job is None:
         machine.job_id = None
         _start_action(machine)

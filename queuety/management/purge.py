@@ -100,6 +100,7 @@ def _keys(kinds: list[str], age: float) -> Iterator[tuple[str, int]]:
     claimed: dict[str, tuple[str, Any, Any]] = {
         "jobs": ("job_keys", tables.JobKey, tables.Job),
         "workflows": ("workflow_keys", tables.WorkflowKey, tables.Workflow),
+        "machines": ("machine_keys", tables.MachineKey, tables.StateMachine),
     }
     before = clock.Now(-age)
     for noun, keys, targets in (claimed[kind] for kind in kinds if kind in claimed):

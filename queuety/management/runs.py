@@ -1,21 +1,45 @@
 """What the subcommands of workflows, machines and batches share."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from queuety import db
 from queuety.budgets import USES
 from queuety.management import reading
 from queuety.management.output import Output
-from queuety.management.subcommands import Argument
+from queuety.management.subcommands import Argument, flag
 from queuety.text import checked_name
 
+STATE_LINES = 40
 NAME = Argument("--name", "Only those of this name.")
 DATA = Argument("data", reading.JSON_HELP, reading.json_value, nargs="?", metavar="JSON")
 
 
 def status_filter(statuses: Collection[str]) -> Argument:
     return Argument("--status", f"One of {', '.join(statuses)}.", reading.one_of(statuses))
+
+
+def budget_flags(names: Collection[str]) -> list[Argument]:
+    return [
+        *(
+            Argument(f"--{name.replace('_', '-')}", "The new limit, or none.", _limit, metavar="N")
+            for name in names
+        ),
+        flag("--retry", "Then carry on, if it has failed."),
+    ]
+
+
+def _limit(text: str) -> int | str:
+    return "none" if text.strip().lower() == "none" else reading.integer(text)
+
+
+def change_budget(row_id: int, given: Mapping[str, Any], change: Callable[..., None]) -> list[str]:
+    """Applies the limits among `budget_flags` that were given, and says what it did."""
+    limits = {name: None if value == "none" else value for name, value in given.items() if value is not None}
+    if not limits:
+        return []
+    change(row_id, **limits)
+    return ["Changed the budget."]
 
 
 def newest(rows: Any, status: str | None, name: str | None, limit: int) -> tuple[list[Any], bool]:

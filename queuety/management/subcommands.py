@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., None])
 
 FAMILIES = {
     "workflow": "Inspect and steer workflow runs.",
-    "machine": "Inspect state machines and send them events.",
+    "machine": "Inspect and steer state machines.",
     "batch": "Inspect and cancel batches.",
     "schedule": "List, run and pause schedules.",
 }

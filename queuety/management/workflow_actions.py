@@ -3,10 +3,9 @@
 from typing import Any
 
 import queuety
-from queuety import budgets
 from queuety.management import reading, runs
 from queuety.management.output import Output
-from queuety.management.subcommands import Argument, flag, subcommand
+from queuety.management.subcommands import Argument, subcommand
 from queuety.management.workflows import RUN
 
 
@@ -66,29 +65,15 @@ def retry(out: Output, *, run_id: int) -> None:
     _report(out, "Retried.", run_id)
 
 
-def _limit(text: str) -> int | str:
-    return "none" if text.strip().lower() == "none" else reading.integer(text)
-
-
-@subcommand(
-    "workflow budget",
-    RUN,
-    *(
-        Argument(f"--{name.replace('_', '-')}", "The new limit, or none.", _limit, metavar="N")
-        for name in budgets.USES
-    ),
-    flag("--retry", "Then retry the run."),
-)
+@subcommand("workflow budget", RUN, *runs.budget_flags(runs.USES))
 def budget(out: Output, *, run_id: int, retry: bool, **given: Any) -> None:
     """Show a run's budget, or change its limits."""
-    limits = {name: None if value == "none" else value for name, value in given.items() if value is not None}
-    if limits:
-        queuety.set_workflow_budget(run_id, **limits)
+    done = runs.change_budget(run_id, given, queuety.set_workflow_budget)
     # A second command, after a colleague's first, changes the limits and finds nothing to retry.
-    retrying = retry and queuety.workflow_status(run_id).status == "failed"
-    if retrying:
+    if retry and queuety.workflow_status(run_id).status == "failed":
         queuety.retry_workflow(run_id)
-    run = _report(out, " ".join(["Changed the budget."] * bool(limits) + ["Retried."] * retrying), run_id)
+        done.append("Retried.")
+    run = _report(out, " ".join(done), run_id)
     out.line()
     runs.show_budget(out, run.budget)
 

@@ -69,7 +69,7 @@ def status(out: Output, *, run_id: int) -> None:
             for step in db.patient(inspection.steps)(row)
         ),
     )
-    out.block("State", pretty(run.state), most_lines=40)
+    out.block("State", pretty(run.state), most_lines=runs.STATE_LINES)
 
 
 @db.patient

@@ -3,7 +3,7 @@
 from typing import Any
 
 from queuety import db, tables
-from queuety.models import batches, workflows
+from queuety.models import batches, machines, workflows
 from queuety.reports import tally
 from queuety.reports.tally import Tally
 
@@ -13,6 +13,7 @@ def open_runs() -> dict[str, dict[str, Tally]]:
     """By kind, then status."""
     kinds: dict[str, tuple[Any, tuple[str, ...]]] = {
         "workflow": (tables.Workflow, workflows.STATUSES),
+        "machine": (tables.StateMachine, machines.STATUSES),
         "batch": (tables.Batch, batches.STATUSES),
     }
     return {

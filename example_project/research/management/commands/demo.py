@@ -43,6 +43,8 @@ class Command(BaseCommand):
             raise CommandError(f"The database cannot be used: {error}") from error
         except KeyboardInterrupt:
             raise CommandError("Interrupted.", returncode=130) from None
+        except BrokenPipeError:  # the reader has had enough, as `head` does
+            os._exit(141)
 
 
 def research_in_a_session(folder: str, question: str, review: bool) -> queuety.WorkflowStatus:
