@@ -53,7 +53,7 @@ class Machine:
     def read_job(self) -> tuple[int, str | None] | None:
         """The action's state and result. The lock also sees past an old snapshot of the caller's."""
         job = tables.Job.objects.filter(id=self.job_id or 0).select_for_update()
-        return job.values_list("state", "result").first()  # type: ignore[no-any-return]
+        return job.values_list("state", "result").first()
 
     def set_state(self, text: str) -> None:
         self.changed["state"] = self.state = text

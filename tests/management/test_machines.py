@@ -18,7 +18,7 @@ def test_a_machine_is_found_and_driven_to_its_end(cli):
         fact in text for fact in ("approve, reject", "v1", "thread:42", status(machine_id).definition_hash)
     )
     assert cli.json("machine", "status", machine_id).keys() == vars(status(machine_id)).keys()
-    with pytest.raises(CommandError, match="did not pass .*is_editor"):
+    with pytest.raises(CommandError, match=r"did not pass .*is_editor"):
         cli("machine", "event", machine_id, "approve")
     assert cli.json("machine", "event", machine_id, "approve", '{"role": "editor"}')["status"] == "completed"
     assert "awaiting_review -> done" in cli("machine", "timeline", machine_id)
