@@ -48,6 +48,8 @@ def budget(out: Output, *, units: int | None, queue: str | None, group: str | No
     if len(named) != 1 or (units is not None and reset):
         raise CommandError("Give one of --queue and --group, and either a number or --reset.", returncode=2)
     ((kind, name),) = named
+    work = backlog.backlog()
+    known = [load.name for load in (work.queues if kind == "queue" else work.groups)]
     queuety.set_budget(queue=queue, group=group, cost_units=units)
     now, overridden = backlog.budget_of(kind, name)
     has = "no budget" if now is None else f"a budget of {now:,} cost units"
@@ -58,10 +60,17 @@ def budget(out: Output, *, units: int | None, queue: str | None, group: str | No
         budget=now,
         overridden=overridden,
     )
+    if name not in known:
+        out.note(f"No running or waiting job uses that {kind}.{suggestion(name, known)}")
 
 
 def _list(out: Output, named: list[tuple[str, str]]) -> None:
     limits = [each for each in queuety.capacity() if not named or (each.kind, each.name) in named]
+    for kind, name in named:
+        # A group that is idle has no entry of its own, although a pattern may give it a budget.
+        units = backlog.budget_of(kind, name)[0]
+        if units and not any((each.kind, each.name) == (kind, name) for each in limits):
+            limits.append(queuety.Capacity(kind, name, units, 0, 0, 0))
     out.data(limits)
     out.table(
         ("KIND", "NAME", ">BUDGET", ">COST IN USE", ">RUNNING", ">WAITING"),

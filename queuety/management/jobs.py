@@ -26,7 +26,7 @@ FAILURES_SHOWN = 10
     "list",
     Argument("--status", f"One of {', '.join(jobs.SELECTIONS)}.", reading.one_of(jobs.SELECTIONS)),
     QUEUE,
-    Argument("--group", "Only this concurrency group's.", metavar="NAME"),
+    Argument("--group", "Only this concurrency group's, or a pattern's such as 'tenant:*'.", metavar="NAME"),
     HANDLER,
     *(
         Argument(f"--{noun}", f"Only this {noun}'s.", reading.row_id, metavar="ID")
@@ -40,7 +40,7 @@ def list_jobs(out: Output, *, status: str | None, search: str | None, limit: int
     owners = [(kind, given) for kind, noun in jobs.OWNERS.items() if (given := terms.pop(noun)) is not None]
     if len(owners) > 1:
         raise CommandError("Give only one of --workflow, --machine and --batch.", returncode=2)
-    ids = _find(limit + 1, status, text=search, owner=next(iter(owners), None), **terms)
+    ids = _find(out, limit + 1, status, text=search, owner=next(iter(owners), None), **terms)
     found = jobs.summaries(ids[:limit])
     out.data(found)
     out.table(
@@ -59,7 +59,7 @@ def list_jobs(out: Output, *, status: str | None, search: str | None, limit: int
     out.cut_short(len(ids) > limit)
 
 
-def _find(most: float, status: str | None, **filters: Any) -> list[int]:
+def _find(out: Output, most: float, status: str | None, **filters: Any) -> list[int]:
     """Reads window after window, so that a rare match is found however old it is."""
     if "" in filters.values():
         # Most likely an unset shell variable, which must not select everything.
@@ -70,7 +70,16 @@ def _find(most: float, status: str | None, **filters: Any) -> list[int]:
         listing = jobs.find(status, offset=offset, **filters)
         ids |= dict.fromkeys(listing.ids)
         offset = listing.next_offset
+    if not ids and (name := filters["handler"]) and name not in registry.handlers:
+        out.note(f"No handler is named {name!r}.{_likely_handler(name)}")
     return list(ids)
+
+
+def _likely_handler(name: str) -> str:
+    for known in registry.handlers:
+        if known.rpartition(".")[2] == name:
+            return f" Did you mean {known!r}?"
+    return suggestion(name[:255], registry.handlers)
 
 
 @subcommand("inspect", JOB)
@@ -162,12 +171,7 @@ def dispatch(
         if not force:
             registry.resolve(handler_name)
     except registry.UnknownHandler as error:
-        by_last_word = [name for name in registry.handlers if name.rpartition(".")[2] == handler_name]
-        hint = (
-            f" Did you mean {by_last_word[0]!r}?"
-            if by_last_word
-            else suggestion(handler_name[:255], registry.handlers)
-        )
+        hint = _likely_handler(handler_name)
         raise CommandError(f"{error}{hint} If only the workers have it, add --force.") from None
     options: Any = {
         name: value for name, value in (given | {"concurrency_group": group}).items() if value is not None
@@ -191,7 +195,9 @@ def retry(out: Output, *, job_ids: list[int], buried: bool, **terms: Any) -> Non
     if bool(job_ids) == buried or (job_ids and any(value is not None for value in terms.values())):
         raise CommandError("Give either ids, or --buried with any of --queue and --handler.", returncode=2)
     # Retrying one branch retries its run, and with it the run's other buried branches.
-    ids = job_ids or (each for each in _find(float("inf"), "buried", **terms) if _is_buried(each))
+    ids = dict.fromkeys(job_ids) or (
+        each for each in _find(out, float("inf"), "buried", **terms) if _is_buried(each)
+    )
     _each(out, ids, queuety.retry_job, "retried")
 
 
@@ -203,7 +209,7 @@ def _is_buried(job_id: int) -> bool:
 @subcommand("cancel", Argument("job_ids", "The jobs' ids.", reading.row_id, nargs="+", metavar="ID"))
 def cancel(out: Output, *, job_ids: list[int]) -> None:
     """Cancel jobs. A running one is told to stop, and is killed after the shutdown grace."""
-    _each(out, job_ids, queuety.cancel_job, "cancelled")
+    _each(out, dict.fromkeys(job_ids), queuety.cancel_job, "cancelled")
 
 
 def _each(out: Output, ids: Iterable[int], action: Callable[[int], None], outcome: str) -> None:

@@ -53,4 +53,4 @@ def _prometheus(out: Output) -> None:
     text = exposition()[0].decode()
     out.stdout.write(text)
     if "queuety_up 0.0" in text.splitlines():
-        raise CommandError("The database did not answer, so only queuety_up was printed.")
+        raise CommandError("The database could not be read, so only queuety_up was printed.")

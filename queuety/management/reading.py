@@ -2,11 +2,11 @@
 
 import contextlib
 import json
+import os
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any
 
 from queuety.conf import settings
@@ -86,10 +86,12 @@ def json_object(text: str) -> dict[str, Any]:
 
 def json_file(path: str, most_bytes: int | None = None) -> Any:
     name = "Standard input" if path == "-" else path.removeprefix("@")
+    if not name:
+        raise ValueError("The file's name is empty.")
     try:
         with contextlib.ExitStack() as stack:
             file = (
-                sys.stdin.buffer if path == "-" else stack.enter_context(Path(name).expanduser().open("rb"))
+                sys.stdin.buffer if path == "-" else stack.enter_context(open(os.path.expanduser(name), "rb"))
             )
             content = file.read(-1 if most_bytes is None else most_bytes + 1)
     except OSError as error:

@@ -155,4 +155,4 @@ def _worker(pool: pools.Pool, worker: pools.Worker) -> tuple[Any, ...]:
     if worker.job_count > pools.JOBS_PER_WORKER:
         running.insert(0, f"{worker.job_count} jobs")
     memory = f"{worker.memory_mb:.0f} MB" if worker.memory_mb else None
-    return f"{pool.host}:{worker.pid}", memory, running or "idle"
+    return f"{pool.host}:{worker.pid}" if worker.pid else "starting", memory, running or "idle"

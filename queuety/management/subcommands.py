@@ -4,9 +4,11 @@ import argparse
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from django.core.management.base import CommandError
+from django.core.management.base import CommandError, CommandParser
+
+from queuety.text import printable
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -86,8 +88,28 @@ def add_to(parser: argparse.ArgumentParser) -> None:
         _add_djangos(leaf)
 
 
+class _Parser(CommandParser):
+    is_retrying = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """On its own, argparse may lose an optional positional argument that comes after a flag."""
+        found, left_over = super().parse_known_args(args, namespace)
+        if not left_over or self.is_retrying or not self.get_default("subcommand"):
+            return found, left_over
+        self.is_retrying = True
+        try:
+            return self.parse_intermixed_args(args), []
+        finally:
+            self.is_retrying = False
+
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
 def _menu(parser: argparse.ArgumentParser) -> Any:
-    return parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND", required=True)
+    return parser.add_subparsers(
+        title="subcommands", metavar="SUBCOMMAND", required=True, parser_class=_Parser
+    )
 
 
 def _add_shared(parser: argparse.ArgumentParser) -> None:

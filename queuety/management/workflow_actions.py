@@ -3,6 +3,7 @@
 from typing import Any
 
 import queuety
+from queuety.budgets import USES
 from queuety.management import reading, runs
 from queuety.management.output import Output
 from queuety.management.subcommands import Argument, subcommand
@@ -13,7 +14,9 @@ from queuety.management.workflows import RUN
 def signal(out: Output, *, run_id: int, signal_name: str, data: Any) -> None:
     """Send a signal. One that the run is not waiting for is kept until it is."""
     queuety.signal(run_id, signal_name, data)
-    _report(out, f"Sent {signal_name!r}.", run_id)
+    run = _report(out, f"Sent {signal_name!r}.", run_id)
+    if run.status == "waiting_for_signal":
+        out.fields({"It waits for": run.waiting_for})
 
 
 @subcommand("workflow approve", RUN, runs.DATA)
@@ -65,7 +68,7 @@ def retry(out: Output, *, run_id: int) -> None:
     _report(out, "Retried.", run_id)
 
 
-@subcommand("workflow budget", RUN, *runs.budget_flags(runs.USES))
+@subcommand("workflow budget", RUN, *runs.budget_flags(USES))
 def budget(out: Output, *, run_id: int, retry: bool, **given: Any) -> None:
     """Show a run's budget, or change its limits."""
     done = runs.change_budget(run_id, given, queuety.set_workflow_budget)

@@ -1,6 +1,7 @@
 """`queuety workflow`: the subcommands that only look."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -174,7 +175,7 @@ def export(out: Output, *, run_id: int, output: str | None) -> None:
 
 def _save(out: Output, path: str, content: bytes) -> None:
     try:
-        Path(path).expanduser().write_bytes(content)
+        Path(os.path.expanduser(path)).write_bytes(content)
     except OSError as error:
         raise CommandError(f"{path} cannot be written: {error.strerror}.") from None
     out.done(f"Wrote {len(content):,} bytes to {path}.", file=str(path), size=len(content))

@@ -51,12 +51,17 @@ def find(
 ) -> Listing:
     """Pending jobs come in the order in which they would start, and others newest first.
 
+    `group` may be a pattern.
     `text` is looked for in the handler, queue, groups and error. `owner` is a kind from `states` and an id.
     """
     if status is not None and status not in SELECTIONS:
         raise InvalidOptions(f"{brief(status)} is not a job status: use {', '.join(SELECTIONS)}.")
-    named = ((queue, ["queue"]), (handler, ["handler"]), (group, GROUP_COLUMNS))
-    terms = [listing.equal(value, *columns) for value, columns in named if value]
+    terms = [
+        listing.equal(value, column) for value, column in ((queue, "queue"), (handler, "handler")) if value
+    ]
+    if group:
+        match = listing.starting if group.endswith("*") else listing.equal
+        terms.append(match(group.removesuffix("*"), *GROUP_COLUMNS))
     matches = [*terms]
     if text:
         matches.append(listing.containing(text, "handler", "queue", *GROUP_COLUMNS, "error"))

@@ -49,6 +49,13 @@ def equal(value: str, *columns: str) -> Match:
     return Match(" OR ".join(f"{column} = %s" for column in columns), [storable(value)] * len(columns))
 
 
+def starting(text: str, *columns: str) -> Match:
+    """Not with LIKE, which ignores letter case on SQLite."""
+    prefix = storable(text)
+    tests = (f"SUBSTR({column}, 1, {len(prefix):d}) = %s" for column in columns)
+    return Match(" OR ".join(tests), [prefix] * len(columns))
+
+
 def containing(text: str, *columns: str) -> Match:
     # The second test is for letters that the database's LOWER leaves alone.
     tests = (f"LOWER({column}) LIKE %s ESCAPE '!' OR {column} LIKE %s ESCAPE '!'" for column in columns)
