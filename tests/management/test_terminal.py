@@ -89,3 +89,10 @@ def test_a_closed_pipe_ends_it_quietly():
 def test_a_terminal_that_lacks_a_script_gets_escapes(shell):
     echo.using(queue="Rīga").dispatch()
     assert rb"R\u012bga" in shell("list", "--no-color", env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
+@pytest.mark.once
+def test_a_wrong_alias_is_named(shell):
+    run = shell("status", env={"QUEUETY_DATABASE": "nope"})
+    assert (run.returncode, run.stderr.count(b"\n")) == (1, 1)
+    assert b"QUEUETY_DATABASE" in run.stderr

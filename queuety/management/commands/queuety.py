@@ -7,6 +7,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 from django.db import Error as DatabaseError
+from django.utils.connection import ConnectionDoesNotExist
 
 from queuety.exceptions import QueuetyError
 from queuety.management import failures, subcommands
@@ -35,6 +36,10 @@ class Command(BaseCommand):
             self.stdout.flush()
         except (CommandError, QueuetyError) as error:
             raise CommandError(printable(str(error)), returncode=getattr(error, "returncode", 1)) from error
+        except ConnectionDoesNotExist as error:
+            raise CommandError(
+                f"QUEUETY_DATABASE names no alias in DATABASES. {printable(str(error))}"
+            ) from error
         except DatabaseError as error:
             raise CommandError(failures.of_database(error)) from error
 
