@@ -1,6 +1,7 @@
 """Users' text, made safe to store and to show."""
 
 import difflib
+import itertools
 from collections.abc import Iterable
 
 from django.utils.functional import Promise
@@ -51,5 +52,5 @@ def brief(value: object) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no known word is close."""
-    close = difflib.get_close_matches(word, list(known), n=1)
+    close = difflib.get_close_matches(word, list(itertools.islice(known, 1000)), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""

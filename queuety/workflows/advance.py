@@ -1,6 +1,6 @@
 """The one function that moves a run, and the loop that applies it to all that a transaction has touched."""
 
-from queuety import codec, db
+from queuety import codec
 from queuety.budgets import Breach
 from queuety.exceptions import InvalidOptions, InvalidPayload
 from queuety.workflows import lifecycle, watches
@@ -56,13 +56,15 @@ def advance(run: Run) -> None:
 
 
 def _enter(run: Run) -> None:
-    step = run.step
     run.status = "running"
-    if not step.is_wait:
+    if not run.step.is_wait:
         run.budget.check_transition()
+    open_visit(run)
+
+
+def open_visit(run: Run) -> None:
     run.visit += 1
-    opening: db.Row = run.record("step_started", step.name)
-    step.enter(run, opening)
+    run.step.enter(run, run.record("step_started", run.step.name))
     run.entered = True
 
 

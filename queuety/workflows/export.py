@@ -9,6 +9,7 @@ from queuety import clock, db, tables
 from queuety.workflows.control import editing
 from queuety.workflows.references import Data
 from queuety.workflows.run import Run
+from queuety.workflows.steps.branches import Branches
 
 FORMAT = 1
 
@@ -25,6 +26,8 @@ def exported(run: Run) -> Data:
     budget = run.budget.report()
     if run.tree_cost_units is not None:
         budget["tree_cost_units"] = run.tree_cost_units
+    step = run.step if run.entered else None
+    finished = step.finished_branches(run) if isinstance(step, Branches) else {}
     return {
         "format_version": FORMAT,
         "id": run.id,
@@ -39,6 +42,9 @@ def exported(run: Run) -> Data:
         "state": json.loads(run.state_text),
         "budget": budget,
         "notes": {topic: copy.deepcopy(run.notes(topic)) for topic in ("loops", "groups", "ages", "fork")},
+        "branches": [
+            {"index": index, "output": result and json.loads(result)} for index, result in finished.items()
+        ],
         "timeline": [
             {
                 "event": row.event,

@@ -31,6 +31,8 @@ class Copy(NamedTuple):
     budget: Budget
     tree_cost_units: int | None
     notes: Data
+    # The current step's finished branches: their encoded outputs, by index.
+    branches: dict[int, str | None]
     events: list[db.Row]
     signals: list[db.Row]
     artifacts: list[db.Row]
@@ -54,6 +56,7 @@ def checked(export: Data, definition: Definition) -> Copy:
         budget=Budget(limits, state_bytes=codec.size(state), **counts),
         tree_cost_units=_count(used["tree_cost_units"], "tree_cost_units") if has_tree else None,
         notes=_notes(export["notes"]),
+        branches=dict(map(_branch, _list(export["branches"]))),
         events=[_event(each, definition) for each in _list(export["timeline"])],
         signals=[_signal(each) for each in _list(export["signals"])],
         artifacts=stored,
@@ -69,6 +72,13 @@ def _notes(notes: Data) -> Data:
         for group, steps in notes["groups"].items()
     }
     return {"groups": groups} | {topic: numbers(notes[topic]) for topic in ("loops", "ages", "fork")}
+
+
+def _branch(branch: Data) -> tuple[int, str | None]:
+    output = codec.from_json(branch["output"])
+    return _count(branch["index"], "A branch's index"), None if output is None else codec.encode(
+        output, "output"
+    )
 
 
 def _event(event: Data, definition: Definition) -> db.Row:

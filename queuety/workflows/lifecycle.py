@@ -38,6 +38,8 @@ def fail(run: Run, cause: Exception | str) -> None:
     job_id = job_id or run.progress.get("job")
     run.record("step_failed", step, job_id=job_id, cost_units=unreported(run), error=error)
     _end(run, "failed")
+    if run.tree_id is not None:
+        run.notes("failure")["by_tree"] = isinstance(cause, Breach) and cause.budget == costs.TREE
     if isinstance(cause, Breach):
         budgets.announce(cause, tables.Workflow, workflow_id=run.id)
     _send(signals.workflow_failed, run, error=error)
@@ -49,7 +51,7 @@ def fail(run: Run, cause: Exception | str) -> None:
 
 
 def miss_deadline(run: Run) -> None:
-    fail(run, f"The run missed its deadline of {run.definition.options['deadline']:g} s.")
+    fail(run, f"The run missed its deadline of {run.definition.options['deadline']:.10g} s.")
     aftermath.call_hook(run, "on_deadline")
 
 
@@ -61,6 +63,14 @@ def cancel(run: Run) -> None:
 
 def may_retry(run: Run) -> bool:
     return run.status == "failed" and run.undoing is None
+
+
+def was_stopped_by_tree(run: Run) -> bool:
+    """It failed for want of an ancestor's budget, or because a child that it waited for did."""
+    if not may_retry(run) or run.tree_id is None:
+        return False
+    children = run.step.failed_children(run) if run.entered else []
+    return bool(run.notes("failure").get("by_tree")) or any(map(was_stopped_by_tree, children))
 
 
 def retry(run: Run) -> None:

@@ -13,11 +13,13 @@ def cut_back(run: Run) -> None:
     for holder in holders:
         make_room(holder, 0)
     for holder in holders:
-        if holder.budget.reserved_units:
-            try:
+        try:
+            if holder.budget.reserved_units:
                 costs.check(holder, 0)
-            except Breach as breach:
-                lifecycle.fail(holder, breach)
+            if holder.progress.get("open"):
+                holder.budget.check_transition()
+        except Breach as breach:
+            lifecycle.fail(holder, breach)
 
 
 def race_of(run: Run) -> ForEach | None:

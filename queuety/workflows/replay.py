@@ -4,20 +4,25 @@ import dataclasses
 from typing import Any
 
 from queuety import clock, db, tables
-from queuety.exceptions import InvalidPayload, QueuetyError
+from queuety.budgets import Breach
+from queuety.exceptions import InvalidOptions, InvalidPayload, QueuetyError
 from queuety.text import brief, one_line
 from queuety.workflows import lifecycle, timers
+from queuety.workflows.advance import open_visit
 from queuety.workflows.control import editing
 from queuety.workflows.definition import Definition
 from queuety.workflows.export import FORMAT, exported
 from queuety.workflows.importing import GOING, Copy, checked
 from queuety.workflows.rebuilding import rebuilt
 from queuety.workflows.references import Data
+from queuety.workflows.run import Run
 from queuety.workflows.session import Session
+from queuety.workflows.steps.base import StepFailed
+from queuety.workflows.steps.branches import Branches
 
 
 def replay_workflow(export: dict[str, Any]) -> int:
-    """Recreates an exported run in the same status. A step that was under way starts afresh."""
+    """Recreates an exported run in the same status. Of a step under way, finished branches are kept."""
     version = export.get("format_version") if isinstance(export, dict) else None
     if type(version) is not int or version < 1:
         raise InvalidPayload(
@@ -75,5 +80,23 @@ def _create(copy: Copy, event: str, detail: str | None) -> int:
     if run.has_ended:
         run.changed["finished_at"] = clock.sql()
     run.record(event, run.step_name, detail=detail, state=copy.state)
+    if copy.branches:
+        _keep_branches(run, copy)
     timers.finish(session)
     return run_id
+
+
+def _keep_branches(run: Run, copy: Copy) -> None:
+    """The copy's budget has been charged for them, so it must not pay again."""
+    if run.step_name is None or not isinstance(step := run.step, Branches):
+        raise InvalidPayload("The export is damaged: it has branches, and its current step has none.")
+    try:
+        open_visit(run)
+        step.take_over(run, copy.branches)
+    except Breach:
+        # A limit was lowered after the step began. It fails the copy when that enters the step.
+        run.move_to(run.position)
+    except (StepFailed, InvalidOptions) as error:
+        raise InvalidPayload(f"The export is damaged: {error}") from None
+    else:
+        run.progress["cost"] = max(0, run.budget.cost_units - sum(row["cost_units"] for row in copy.events))

@@ -69,7 +69,7 @@ class Run:
         run.parent_id, run.tree_id, run.status, run.position, run.visit, run.error, run.undoing = row[3:10]
         run.due_at, run.deadline_at, run.tree_cost_units, run.tree_reserved_units = row[10:14]
         wake_at, progress, run.known_state = row[14:17]
-        run.owed = wake_at == 0
+        run.owed = wake_at == 0 or (wake_at is not None and run.has_ended)
         if progress is not None:
             run.entered, run.progress = True, json.loads(progress)
         return run

@@ -1,5 +1,6 @@
 """Delays, timeouts, deadlines and owed work: one indexed column, so a waiting run costs a pool nothing."""
 
+import logging
 from collections.abc import Collection
 
 from django.db.models import F
@@ -10,10 +11,13 @@ from queuety.workflows import watches
 from queuety.workflows.advance import settle
 from queuety.workflows.session import Session
 
+logger = logging.getLogger("queuety.workflows")
+
 RUNS_AT_ONCE = 200
 STATE_BYTES_AT_ONCE = 16 * 2**20
 # After a commit, the rounds of owed work that are done on the spot. The pools' timer does the rest.
 ROUNDS = 4
+PUT_OFF_SECONDS = 60
 
 
 def finish(session: Session) -> None:
@@ -46,6 +50,30 @@ def _wake(run_ids: Collection[int], wait: bool) -> tuple[int, list[int]]:
     return sum(was != (run.visit, run.wake_at) for was, run in zip(before, runs, strict=True)), _owed(session)
 
 
+def _wake_or_put_off(run_ids: list[int]) -> int:
+    """A run that this host cannot advance, say for want of a time zone, must not stop the others' clocks."""
+    try:
+        return _wake(run_ids, False)[0]
+    except db.OUTAGES:
+        raise
+    except Exception:
+        if half := len(run_ids) // 2:
+            return _wake_or_put_off(run_ids[:half]) + _wake_or_put_off(run_ids[half:])
+        logger.exception(
+            "Workflow %d could not be advanced, and is tried again in %d s.",
+            *(run_ids[0], PUT_OFF_SECONDS),
+            extra={"workflow_id": run_ids[0], "job_id": None},
+        )
+        return _put_off(run_ids[0])
+
+
+@db.transactional
+def _put_off(run_id: int) -> int:
+    session = Session()
+    due = tables.Workflow.objects.filter(id__in=session.lock([run_id], wait=False), wake_at__lte=session.now)
+    return due.update(wake_at=session.now + PUT_OFF_SECONDS)  # type: ignore[no-any-return]
+
+
 def _owed(session: Session) -> list[int]:
     return [run.id for run in session.runs.values() if run.owed]
 
@@ -64,7 +92,7 @@ class Timer:
         """It passes over a locked family: a caller's long transaction must not stall the pool's upkeep."""
         passed: set[int] = set()
         while due := self._due(passed):
-            if moved := _wake(list(due), False)[0]:
+            if moved := _wake_or_put_off(list(due)):
                 return moved
             passed.update(due.values())
         return 0

@@ -244,3 +244,25 @@ def test_a_tree_budget_that_is_set_later_counts_what_descendants_have_used():
 def test_a_wrong_budget_is_refused(limits):
     with pytest.raises(queuety.InvalidOptions):
         queuety.set_workflow_budget(flow.then(first).dispatch(), **limits)
+
+
+def test_no_step_starts_once_max_transitions_is_lowered_to_what_is_used():
+    run_id = flow.delay().then(first).dispatch()
+    queuety.set_workflow_budget(run_id, max_transitions=1)
+    drain()
+    assert ("max_transitions is 1" in retried(run_id).error, calls) == (True, [])
+    queuety.set_workflow_budget(run_id, max_transitions=2)
+    assert (retried(run_id).status, calls) == ("completed", ["first"])
+
+
+def test_a_retry_takes_up_the_descendants_that_the_tree_budget_stopped_and_no_others():
+    team = flow.start_workflows("parts", flow.then(on_item), "ids").wait_for_workflows("ids")
+    tree = flow.max_tree_cost_units(3).start_agents("teams", flow.run_workflow(team))
+    broken.add(0)
+    state = {"teams": [{"parts": [0]}, {"parts": [1, 2, 3]}, {"parts": [4, 5]}]}
+    run = finished(tree.wait_for_agents(mode="quorum", quorum=2), state)
+    assert (run.status, calls) == ("failed", [0, 1, 2])
+    assert (retried(run.id).status, calls) == ("failed", [0, 1, 2, 3])
+    queuety.set_workflow_budget(run.id, max_tree_cost_units=5)
+    run = retried(run.id)
+    assert (run.status, run.budget["tree_cost_units"], calls) == ("completed", 5, [0, 1, 2, 3, 4, 5])

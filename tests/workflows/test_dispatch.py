@@ -1,5 +1,7 @@
 import contextlib
+from datetime import datetime
 from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -172,3 +174,18 @@ def test_waiting_runs_cost_an_idle_pool_one_read(django_assert_num_queries):
     with django_assert_num_queries(1):
         assert 3500 < timer.due_in() <= 3600
     assert not Job.objects.exists()
+
+
+def test_a_run_that_cannot_be_advanced_is_put_off_and_stops_no_other_timer(caplog):
+    workflow = flow.delay(5).for_each("items", double)
+    state = {"items": [1], "at": datetime(2030, 1, 1, tzinfo=ZoneInfo("Europe/Riga"))}
+    before, stuck, after = (workflow.dispatch(state) for _ in range(3))
+    row = Workflow.objects.filter(id=stuck)
+    text = row.get().state
+    row.update(state=text.replace("Riga", "Unknown_To_This_Host"))
+    drain(advance=6)
+    assert (status(before).status, status(after).status) == ("completed", "completed")
+    assert [record.workflow_id for record in caplog.records if record.exc_info] == [stuck]
+    row.update(state=text)
+    drain(advance=61)
+    assert status(stuck).status == "completed"

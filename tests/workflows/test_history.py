@@ -265,3 +265,58 @@ def test_a_run_is_inspected_in_a_fixed_number_of_queries(django_assert_num_queri
     assert (done.kind, done.completions, done.cost_units, done.is_current) == ("then", 1, 2, False)
     assert (current.is_current, current.arguments["handler"]) == (True, double.name)
     assert (counts["completed"], counts["pending"]) == (1, 2)
+
+
+def replayed(run_id):
+    return queuety.replay_workflow(exported(run_id))
+
+
+@pytest.mark.parametrize("copy_of", [queuety.fork_workflow, replayed])
+@pytest.mark.parametrize("standing", ["running", "paused", "failed", "at the reducer"])
+def test_a_copy_keeps_the_finished_branches_that_its_budget_has_paid_for(copy_of, standing):
+    run_id = flow.max_cost_units(3).for_each("items", double, reducer=total).dispatch({"items": [1, 2, 3]})
+    broken.update([2] * (standing == "failed"))
+    for _ in range({"failed": 2, "at the reducer": 3}.get(standing, 1)):
+        one_attempt()
+    if standing == "paused":
+        queuety.pause_workflow(run_id)
+    copy = status(copy_of(run_id))
+    assert copy.status == (status(run_id).status if copy_of is replayed else "running")
+    assert copy.budget == status(run_id).budget
+    if standing != "failed":
+        queuety.cancel_workflow(run_id)
+    calls.clear()
+    broken.clear()
+    if copy.status != "running":
+        assert drain() == 0
+        (queuety.retry_workflow if standing == "failed" else queuety.resume_workflow)(copy.id)
+    drain()
+    assert calls == [2, 3] * (standing != "at the reducer") + ["total"]
+    assert status(copy.id).state["total"] == 12
+    assert sum(event.cost_units for event in queuety.workflow_timeline(copy.id)) == 3
+
+
+def test_a_fork_asks_again_for_an_output_that_was_refused():
+    run = finished(flow.parallel([first, echo]), {"output": 7})
+    queuety.fork_workflow(run.id)
+    drain()
+    assert calls == ["first", "echo", "echo"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"branches": [{"index": 2, "output": 1}]},
+        {"branches": [{"index": -1, "output": 1}]},
+        {"branches": [{"index": 0, "output": {"$q": 1}}]},
+        {"state": {"items": 1}},
+        {"current_step": "delay"},
+        {"current_step": None},
+    ],
+)
+def test_branches_that_do_not_fit_their_export_are_refused(damage):
+    run_id = flow.for_each("items", double).delay().dispatch({"items": [1, 2]})
+    one_attempt()
+    with pytest.raises(queuety.InvalidPayload):
+        queuety.replay_workflow(exported(run_id) | damage)
+    assert (Workflow.objects.count(), Job.objects.count()) == (1, 2)

@@ -148,3 +148,45 @@ def test_an_early_signal_that_does_not_fit_fails_the_run_and_is_there_for_its_re
     assert "max_transitions" in status(run_id).error
     queuety.set_workflow_budget(run_id, max_transitions=2)
     assert retried(run_id).state == {"first": 1, "a": 1}
+
+
+@pytest.mark.parametrize(
+    ("wait", "bad", "cause"),
+    [
+        (lambda f: f.wait_for_signal("s"), [1], "must be a dict"),
+        (lambda f: f.wait_for_signal("s"), {"big": "x" * 1500}, "QUEUETY_MAX_PAYLOAD_BYTES"),
+        (lambda f: f.wait_for_signals(["s"]), "x" * 1500, "QUEUETY_MAX_PAYLOAD_BYTES"),
+    ],
+    ids=["no dict", "too large", "one of several"],
+)
+def test_an_early_signal_that_no_state_can_hold_does_not_fail_the_retry_too(wait, bad, cause, settings):
+    settings.QUEUETY_MAX_PAYLOAD_BYTES = 2048
+    run_id = wait(flow.then(first)).dispatch({"padding": "x" * 1000})
+    queuety.signal(run_id, "s", bad)
+    drain()
+    assert cause in status(run_id).error
+    assert retried(run_id).waiting_for == ["s"]
+    queuety.signal(run_id, "s", {"a": 1})
+    assert status(run_id).status == "completed"
+
+
+@pytest.mark.parametrize(
+    ("own", "other"), [({}, {"a": 1}), ({"a": 1}, {"a": 1, "b": 2}), ([1], [True]), (None, 0), (7, "7")]
+)
+def test_a_correlation_must_be_equal_and_not_merely_contained(own, other):
+    run_id = flow.wait_for_signal("s", "got", correlation_key="k").dispatch({"k": own})
+    for data in ({"k": other}, {}, {"k": own}):
+        queuety.signal(run_id, "s", data)
+    assert status(run_id).state["got"] == {"k": own}
+
+
+@queuety.handler
+def returns_its_state(state):
+    return {**state, "seen": True}
+
+
+def test_data_does_not_steer_through_a_step_that_returns_its_whole_state():
+    run_id = flow.wait_for_signal("s").then(returns_its_state).wait_for_approval().then(last).dispatch()
+    queuety.signal(run_id, "s", {"_next_step": "last"})
+    drain()
+    assert ("_next_step came from the state" in status(run_id).error, calls) == (True, [])

@@ -65,6 +65,10 @@ class Step:
         """The run failed here and is retried. A step that has nothing to keep is entered afresh."""
         run.move_to(run.position)
 
+    def failed_children(self, run: Run) -> list[Run]:
+        """Those of the run's own children that this visit waits for and that have failed."""
+        return []
+
     def heard(self, run: Run, status: str) -> None:
         """A run that it watches has ended. It may hear of one end twice."""
 

@@ -8,9 +8,9 @@ those to run once more, and `stopping` the jobs that must end before they can be
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from queuety import codec, db, states, tables
+from queuety import clock, codec, db, states, tables
 from queuety.exceptions import InvalidOptions, InvalidPayload
-from queuety.jobs import control
+from queuety.jobs import control, enqueue
 from queuety.jobs.blueprint import Blueprint
 from queuety.jobs.owners import Ending
 from queuety.text import brief
@@ -81,6 +81,7 @@ class Branches(Step):
         return None
 
     def _enqueue(self, run: Run, todo: Todo) -> None:
+        run.budget.check_transition()
         if units := sum(self.cost(index) for index, _ in todo):
             costs.check(run, units)
         solo = run.budget.state_bytes > SOLO_STATE * len(todo)
@@ -144,13 +145,13 @@ class Branches(Step):
         """Merges outputs in order. A retry runs the branch that gave a bad one again."""
         changes: Data = {}
         for index, output in enumerate(outputs, run.progress["base"]):
-            if problem := self._problem(output):
+            if problem := self._problem(run, output):
                 run.progress["rejected"] = [index]
                 raise StepFailed(f"{self.label(index)}{problem}")
             changes.update(output or {})
         return Done(changes, changes.pop("_next_step", None))
 
-    def _problem(self, output: Any) -> str | None:
+    def _problem(self, run: Run, output: Any) -> str | None:
         if output is None:
             return None
         if not isinstance(output, dict):
@@ -158,9 +159,12 @@ class Branches(Step):
         for key in output:
             if key.startswith("_") and key != "_next_step":
                 return f"The output has the key {brief(key)}; only _next_step may start with an underscore."
-        if output.get("_next_step") is not None:
+        if (jump := output.get("_next_step")) is not None:
+            # Or a signal's data could skip an approval, by way of a step that returns its whole state.
+            if jump == run.state.get("_next_step"):
+                return "The output's _next_step came from the state. Return only the keys that change."
             try:
-                self.definition.position_of(output["_next_step"], "_next_step")
+                self.definition.position_of(jump, "_next_step")
             except InvalidOptions as error:
                 return str(error)
         return None
@@ -177,6 +181,29 @@ class Branches(Step):
             costs.book(run, reserved=-run.budget.reserved_units)
             run.progress["open"] = 0
         run.progress.pop("stopping", None)
+
+    def finished_branches(self, run: Run) -> dict[int, str | None]:
+        """The encoded outputs that a retry would keep, by index. A reducer's is not among them."""
+        first, rejected = slots.of(run.visit, 0), run.progress.get("rejected", ())
+        latest = {
+            slot - first: rest
+            for slot, *rest in _jobs(run.id, range(first, first + slots.REDUCER), "state", "result")
+        }
+        return {
+            index: result
+            for index, (state, result) in latest.items()
+            if state == states.COMPLETED and index not in rejected
+        }
+
+    def take_over(self, run: Run, finished: Mapping[int, str | None]) -> None:
+        """For a visit that has just been entered: another run's finished branches count as its own."""
+        total = run.progress["total"]
+        if max(finished) >= total:
+            raise InvalidPayload(f"The export is damaged: step {self.name!r} has no branch {max(finished)}.")
+        rows = (self._row(run, index, False) | {"result": result} for index, result in finished.items())
+        enqueue.insert(rows, {"state": states.COMPLETED, "finished_at": clock.sql()})
+        run.progress.update(next=total, bytes=sum(len(result or "") for result in finished.values()))
+        self.reopen(run)
 
     def reopen(self, run: Run) -> None:
         progress = run.progress

@@ -62,6 +62,10 @@ class RunWorkflow(HasChild):
         if child is not None and not child.has_ended:
             lifecycle.cancel(child)
 
+    def failed_children(self, run: Run) -> list[Run]:
+        child = run.session.get(run.progress["child"])
+        return [child] if child is not None and child.status == "failed" else []
+
     def reopen(self, run: Run) -> None:
         child = run.session.get(run.progress["child"])
         if child is not None and lifecycle.may_retry(child):

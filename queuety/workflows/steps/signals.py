@@ -14,7 +14,16 @@ from queuety.workflows.steps.waits import Wait, wait_options
 PAGE = 50
 
 
-class WaitForSignal(Wait):
+class SignalWait(Wait):
+    """The progress holds the ids of the signals that it has `got`, by name."""
+
+    def refused(self, run: Run, error: Exception) -> None:
+        # A budget can be raised, but data that no state can hold would fail every retry.
+        if isinstance(error, InvalidPayload):
+            _use(run)
+
+
+class WaitForSignal(SignalWait):
     kind = "wait_for_signal"
 
     @staticmethod
@@ -32,27 +41,31 @@ class WaitForSignal(Wait):
         return [self.spec["signal"]]
 
     def arrival(self, run: Run) -> Done | None:
-        wanted = [codec.decode(self.spec["match"])] if self.spec["match"] else []
-        if key := self.spec["correlation_key"]:
-            wanted.append({key: from_state(run, key, "correlation_key")})
-        for signal_id, _, text in _unseen(run, [self.spec["signal"]]):
+        match, key = codec.decode(self.spec["match"] or "{}"), self.spec["correlation_key"]
+        own = key and from_state(run, key, "correlation_key")
+        for signal_id, name, text in _unseen(run, [self.spec["signal"]]):
             data = codec.decode(text)
-            if all(contains(data, part) for part in wanted if part):
-                return Done(self._changes(data), accept=_use([signal_id]))
+            if match and not contains(data, match):
+                continue
+            if not key or (isinstance(data, dict) and key in data and equal(data[key], own)):
+                run.progress["got"] = {name: signal_id}
+                return Done(self._changes(run, data), accept=lambda: _use(run))
         return None
 
-    def _changes(self, data: Any) -> Data | None:
+    def _changes(self, run: Run, data: Any) -> Data | None:
         if self.spec["result_key"]:
             return {self.spec["result_key"]: data}
         if not isinstance(data, dict | None):
-            raise InvalidPayload(
+            error = InvalidPayload(
                 f"The data of {self.spec['signal']!r} is merged into the state, so it must be a dict, "
                 f"not {brief(data)}. Send a dict, or give the wait a result_key."
             )
+            self.refused(run, error)
+            raise error
         return data
 
 
-class WaitForSignals(Wait):
+class WaitForSignals(SignalWait):
     kind = "wait_for_signals"
 
     @staticmethod
@@ -78,7 +91,7 @@ class WaitForSignals(Wait):
                 )
                 result = {each: codec.decode(texts[each]) for each in self.spec["signals"] if each in texts}
                 key = self.spec["result_key"]
-                return Done({key: result} if key else result, accept=_use(got.values()))
+                return Done({key: result} if key else result, accept=lambda: _use(run))
         return None
 
 
@@ -86,7 +99,16 @@ def contains(data: Any, part: Any) -> bool:
     """A dict may hold more than `part` does, at any depth. Anything else must be equal."""
     if isinstance(part, dict):
         return isinstance(data, dict) and all(key in data and contains(data[key], part[key]) for key in part)
-    return bool(data == part) and isinstance(data, bool) == isinstance(part, bool)
+    return equal(data, part)
+
+
+def equal(one: Any, other: Any) -> bool:
+    """As `==`, but True is not 1."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(equal(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(equal, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
 def _unseen(run: Run, names: Collection[str]) -> Iterator[tuple[int, str, str]]:
@@ -102,5 +124,5 @@ def _unseen(run: Run, names: Collection[str]) -> Iterator[tuple[int, str, str]]:
             return
 
 
-def _use(ids: Collection[int]) -> Any:
-    return lambda: tables.WorkflowSignal.objects.filter(id__in=ids).update(used=True)
+def _use(run: Run) -> None:
+    tables.WorkflowSignal.objects.filter(id__in=run.progress.get("got", {}).values()).update(used=True)

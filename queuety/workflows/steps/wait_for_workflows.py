@@ -10,7 +10,7 @@ from queuety import codec
 from queuety.exceptions import InvalidOptions, InvalidPayload
 from queuety.jobs import options
 from queuety.text import brief, checked_name
-from queuety.workflows import references, watches
+from queuety.workflows import lifecycle, references, watches
 from queuety.workflows.references import MAX_FAN_OUT, Data
 from queuety.workflows.rows import select
 from queuety.workflows.run import ENDED, Run
@@ -90,6 +90,21 @@ class WaitForWorkflows(Step):
 
     def leave(self, run: Run) -> None:
         watches.stop(run)
+
+    def failed_children(self, run: Run) -> list[Run]:
+        try:
+            ids = self._target_ids(run)
+        except (StepFailed, InvalidOptions):
+            return []
+        own = [row[0] for row in select("1", ids, f" AND parent_id = {run.id:d} AND status = 'failed'")]
+        run.session.load(own)
+        return [run.session.runs[each] for each in sorted(own)]
+
+    def reopen(self, run: Run) -> None:
+        # Children are independent, but a tree budget is one for them all, and is raised once.
+        for child in filter(lifecycle.was_stopped_by_tree, self.failed_children(run)):
+            lifecycle.retry(child)
+        super().reopen(run)
 
     def _target_ids(self, run: Run) -> list[int]:
         source, group = self.spec["workflows"], self.spec["group_key"]

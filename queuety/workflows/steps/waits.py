@@ -41,6 +41,8 @@ class Wait(Step):
             return done
         if self.spec["on_timeout"] is None:
             awaited = ", ".join(map(repr, self.waiting_for(run) or ()))
-            raise StepFailed(f"The wait for {awaited} timed out: its timeout is {self.spec['timeout']:g} s.")
+            raise StepFailed(
+                f"The wait for {awaited} timed out: its timeout is {self.spec['timeout']:.10g} s."
+            )
         run.has_caller = False
         return Done(jump=self.spec["on_timeout"], timed_out=True)
