@@ -11,7 +11,7 @@ import math
 import re
 import uuid
 import zoneinfo
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -172,28 +172,29 @@ def _tagged_object(value: Any, depth: int) -> Any:
             return {TAG: ["decimal", str(value)]}
         case Decimal():
             raise _Refused(f"is {value}, which is not a number. Use None or a string.")
-        case dt.datetime():
-            return {TAG: ["datetime", [value.isoformat(), getattr(value.tzinfo, "key", None), value.fold]]}
+        case dt.datetime() | dt.time():
+            kind = "time" if isinstance(value, dt.time) else "datetime"
+            return {TAG: [kind, [value.isoformat(), getattr(value.tzinfo, "key", None), value.fold]]}
         case dt.date():
             return {TAG: ["date", value.isoformat()]}
-        case dt.time():
-            return {TAG: ["time", value.isoformat()]}
         case dt.timedelta():
             return {TAG: ["timedelta", [value.days, value.seconds, value.microseconds]]}
         case Model():
             remedy = "Pass its primary key and load it in the handler."
-        case set() | frozenset():
-            remedy = "Pass a list."
         case bytes() | bytearray() | memoryview():
             remedy = "Decode it, or pass it as base64 text."
+        case Mapping():
+            remedy = "Pass a dict."
+        case Iterable():
+            remedy = "Pass a list."
         case _:
             remedy = "Pass JSON values, UUID, Decimal, datetime, date, time or timedelta."
     raise _Refused(f"is of type {value.__class__.__name__}, which cannot be stored. {remedy}")
 
 
-def _datetime(data: list[Any]) -> dt.datetime:
+def _zoned(kind: type[dt.datetime | dt.time], data: list[Any]) -> dt.datetime | dt.time:
     text, zone, fold = data
-    value = dt.datetime.fromisoformat(text).replace(fold=fold)
+    value = kind.fromisoformat(text).replace(fold=fold)
     return value.replace(tzinfo=zoneinfo.ZoneInfo(zone)) if zone else value
 
 
@@ -202,9 +203,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "dict": dict,
     "uuid": uuid.UUID,
     "decimal": Decimal,
-    "datetime": _datetime,
+    "datetime": lambda data: _zoned(dt.datetime, data),
     "date": dt.date.fromisoformat,
-    "time": dt.time.fromisoformat,
+    "time": lambda data: _zoned(dt.time, data),
     "timedelta": lambda data: dt.timedelta(*data),
 }
 

@@ -2,6 +2,7 @@ import datetime as dt
 import enum
 import random
 import re
+from collections import ChainMap
 from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -57,7 +58,7 @@ def any_value(rng, depth=4):
             2026, 10, 25, 3, 30, 0, rng.randrange(2), rng.choice(ZONES), fold=rng.randrange(2)
         ),
         lambda: rng.choice([dt.date.min, dt.date.max, dt.datetime.min, dt.timedelta.min, dt.timedelta.max]),
-        lambda: dt.time(23, 59, 59, rng.randrange(10**6), rng.choice(ZONES[:3])),
+        lambda: dt.time(23, 59, 59, rng.randrange(10**6), rng.choice(ZONES), fold=rng.randrange(2)),
         lambda: dt.timedelta(microseconds=rng.randrange(-(10**15), 10**15)),
     ]
     containers = [
@@ -139,6 +140,8 @@ def test_lookalikes_become_plain_values(given, plain):
         (Effect(), "of type Effect, which cannot be stored. Pass its primary key"),
         (SimpleLazyObject(Effect), "of type Effect, which cannot be stored. Pass its primary key"),
         ({1}, "Pass a list"),
+        (range(2), "Pass a list"),
+        (ChainMap(), "Pass a dict"),
         (b"x", "base64"),
         (float("nan"), "Use None or a string"),
         (float("inf"), "Use None or a string"),

@@ -46,7 +46,7 @@ class Ledger:
         if terms.rate is not None:
             starts, seconds = terms.rate
             use = self.uses[first]
-            detail = f"{label(first)} has used {use.starts} of its {starts} starts per {seconds:g} s."
+            detail = f"{label(first)} has used {use.starts} of its {starts} starts per {seconds:.10g} s."
             due_in = seconds if use.next_start_in is None else use.next_start_in
             yield from self._unless(use.starts < starts, Refusal("rate_limit", detail, first, due_in))
         for budget, gate in budgets:

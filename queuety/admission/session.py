@@ -153,4 +153,8 @@ def _warn_over_budget(jobs: list[Candidate], refusal: Refusal) -> None:
     first = jobs[0]
     others = f" and {len(jobs) - 1} more" if len(jobs) > 1 else ""
     message = printable(f"Job {first.id} ({first.terms.handler}){others} is over_budget: {refusal.detail}")
-    db.after_commit(lambda: logger.warning("%s", message, extra={"job_id": first.id, "workflow_id": None}))
+    fields = {
+        "job_id": first.id,
+        "workflow_id": first.owner_id if first.owner_kind == states.WORKFLOW else None,
+    }
+    db.after_commit(lambda: logger.warning("%s", message, extra=fields))

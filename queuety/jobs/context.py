@@ -5,6 +5,8 @@ import contextvars
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from asgiref.sync import AsyncToSync
@@ -95,9 +97,8 @@ class Attempt(Context):
         return off_loop(lambda: self.owner.chunks(self))
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
-        if not isinstance(done, int | float) or not isinstance(total, int | float | None):
-            raise InvalidOptions(f"progress() takes numbers, not {brief(done)} and {brief(total)}.")
-        self.unsaved_progress = codec.encode([done, total, str(message)[:1000]], "progress")
+        counts = [_plain_number(done), None if total is None else _plain_number(total)]
+        self.unsaved_progress = codec.encode([*counts, str(message)[:1000]], "progress")
         now = time.monotonic()
         earned = (now - self._progress_time) * PROGRESS_PER_SECOND
         self._progress_credit, self._progress_time = min(PROGRESS_BURST, self._progress_credit + earned), now
@@ -134,6 +135,12 @@ class Attempt(Context):
     def defer(self, write: Callable[[], object]) -> None:
         """Runs the write once the handler has returned or raised, before the outcome is recorded."""
         self.deferred += (write,)
+
+
+def _plain_number(value: object) -> float:
+    if not isinstance(value, int | Real | Decimal):
+        raise InvalidOptions(f"progress() takes numbers, not {brief(value)}.")
+    return int(value) if isinstance(value, int | Integral) else float(value)
 
 
 def off_loop(function: Callable[[], T]) -> T:

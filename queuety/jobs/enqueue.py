@@ -36,7 +36,7 @@ def one(blueprint: Blueprint, row: db.Row, unique_key: str | None = None) -> int
         return keys.unless_waiting(tables.UniqueKey, unique_key, blueprint.name, create, _waits)
 
     if key := blueprint.options.get("idempotency_key"):
-        return keys.once(tables.JobKey, key, blueprint.name, create_unless_waiting)
+        return keys.once(tables.JobKey, "job", key, blueprint.name, create_unless_waiting)
     return create_unless_waiting()
 
 

@@ -1,7 +1,9 @@
 """Running claimed jobs' code. No lock of Queuety's is held here, and nothing a handler does escapes."""
 
 import contextlib
+import functools
 import inspect
+import logging
 import os
 import traceback
 from collections.abc import Callable, Sequence
@@ -20,6 +22,8 @@ from queuety.jobs.context import Attempt
 from queuety.jobs.desk import Judge
 from queuety.jobs.outcome import DONE, FAILED, FATAL, RETRY, RETURNED, Outcome
 from queuety.text import brief, one_line, storable
+
+logger = logging.getLogger("queuety.jobs")
 
 LONGEST_TRACEBACK = 20_000
 SELF_CANCELLED = (
@@ -52,6 +56,22 @@ def prepare(
     return [
         Attempt(job, token, handlers[job.terms.demand], calls.get(job.id), is_cancelled, depth)
         for job in jobs
+    ]
+
+
+def _shield_commit_callbacks(job: Candidate, start: int) -> None:
+    """The job has completed by the time they run, so an error would be unheard, and drop those after it."""
+
+    def shielded(callback: Callable[[], object]) -> None:
+        try:
+            callback()
+        except Exception:
+            message = "Job %d has completed, but one of its on_commit callbacks failed."
+            logger.exception(message, job.id, extra=record.log_fields(job))
+
+    callbacks = db.connection().run_on_commit
+    callbacks[start:] = [
+        (ids, functools.partial(shielded, each), False) for ids, each, _ in callbacks[start:]
     ]
 
 
@@ -113,6 +133,7 @@ class Executor:
         """The outcome is recorded here. Its second recording by the caller finds no token, and is void."""
         job, token = attempt.job, attempt.token
         returned = False
+        earlier_callbacks = len(db.connection().run_on_commit)
         progress = None
         timeout = job.terms.options.get("timeout", settings.MAX_EXECUTION_TIME)
         try:
@@ -124,6 +145,7 @@ class Executor:
                 db.connection().validate_no_broken_transaction()
                 outcome = Outcome(job, token, DONE, None if result is None else self._encoded(result))
                 returned, progress = True, attempt.unsaved_progress
+                _shield_commit_callbacks(job, earlier_callbacks)
                 db.guard()
                 for write in attempt.deferred:
                     write()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("queuety.jobs")
 
 
-def once(model: type["DispatchKey"], key: str, name: str, create: Callable[[], int]) -> int:
+def once(model: type["DispatchKey"], noun: str, key: str, name: str, create: Callable[[], int]) -> int:
     """What was first started with this key, or else what `create` starts, in one transaction with it."""
     found = None
     # Read without a lock, so that a repeat in a long transaction holds up nobody. But where one write
@@ -24,9 +24,9 @@ def once(model: type["DispatchKey"], key: str, name: str, create: Callable[[], i
         )()
     target_id, first_name = found or claim(model, key, name, create, digest_of(key), lambda _: True)
     if first_name != name:
-        logger.warning(
-            "%r reuses the idempotency key %r of %r, so it was not started.", name, key, first_name
-        )
+        fields = {"job_id": None, "workflow_id": None, f"{noun}_id": target_id}
+        message = "%r reuses the idempotency key %r of %r (%s %d), so it was not started."
+        logger.warning(message, name, key, first_name, noun, target_id, extra=fields)
     assert target_id is not None
     return target_id
 

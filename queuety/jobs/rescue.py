@@ -58,7 +58,11 @@ def settle(outcomes: Sequence[Outcome]) -> None:
                 settle([outcome])
             return
         (outcome,) = outcomes
-        logger.exception("The outcome of job %d could not be recorded.", outcome.job.id)
+        logger.exception(
+            "The outcome of job %d could not be recorded.",
+            outcome.job.id,
+            extra=record.log_fields(outcome.job),
+        )
         if outcome.kind != FATAL:
             text = one_line(f"Its outcome could not be recorded: {error!r}")
             settle([Outcome(outcome.job, outcome.token, FATAL, text)])

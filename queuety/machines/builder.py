@@ -81,7 +81,7 @@ class MachineBuilder(Builder):
         start = functools.partial(moves.start, self._definition, encoded_state(state, "machine"), self._key)
         if self._key is None:
             return db.transactional(start)()
-        return keys.once(tables.MachineKey, self._key, self.name, start)
+        return keys.once(tables.MachineKey, "machine", self._key, self.name, start)
 
     @functools.cached_property
     def _definition(self) -> Definition:

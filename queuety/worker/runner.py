@@ -19,6 +19,7 @@ from queuety.jobs.context import Attempt
 from queuety.jobs.desk import Judge
 from queuety.jobs.execute import Executor
 from queuety.jobs.outcome import FAILED, RETURNED, SUSPECT, Outcome
+from queuety.jobs.record import log_fields
 from queuety.text import one_line
 from queuety.worker.board import Slot
 
@@ -46,7 +47,9 @@ def prepare(slot: Slot, jobs: list[Candidate], judge: Judge, need: float) -> Bat
         )
     except Exception as error:
         # Handed back unchanged, such a job would stop every worker that claimed it, for ever.
-        logger.exception("Job %d, or one claimed with it, could not be read.", jobs[0].id)
+        logger.exception(
+            "Job %d, or one claimed with it, could not be read.", jobs[0].id, extra=log_fields(jobs[0])
+        )
         kind, text = FAILED if len(jobs) == 1 else SUSPECT, one_line(f"It could not be read: {error!r}")
         return Batch(slot, [], need, [Outcome(job, token, kind, text) for job in jobs])
     return Batch(slot, attempts, need)

@@ -33,7 +33,7 @@ def dispatch(definition: Definition, state: Mapping[str, Any] | None, key: str |
 
     if key is None:
         return db.transactional(create)()
-    return keys.once(tables.WorkflowKey, key, definition.name, create)
+    return keys.once(tables.WorkflowKey, "workflow", key, definition.name, create)
 
 
 def encoded_state(state: Any, noun: str) -> str:

@@ -71,7 +71,7 @@ def _wake_or_put_off(run_ids: list[int]) -> int:
 def _put_off(run_id: int) -> int:
     session = Session()
     due = tables.Workflow.objects.filter(id__in=session.lock([run_id], wait=False), wake_at__lte=session.now)
-    return due.update(wake_at=session.now + PUT_OFF_SECONDS)  # type: ignore[no-any-return]
+    return due.update(wake_at=session.now + PUT_OFF_SECONDS)
 
 
 def _owed(session: Session) -> list[int]:

@@ -1,5 +1,8 @@
 """What an attempt's end makes of its job."""
 
+from decimal import Decimal
+from fractions import Fraction
+
 import pytest
 from django.db import transaction
 
@@ -205,3 +208,35 @@ def test_a_late_outcome_changes_nothing(late):
     assert (found.status, found.attempts, found.error, found.progress) == ("processing", 2, "silent", None)
     assert successor.finish(job_id, text='"in time"') == [behind]
     assert job_status(job_id).result == "in time"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_failing_commit_callback_of_an_atomic_job_is_logged_and_drops_no_other(caplog):
+    heard = []
+
+    @queuety.handler(atomic=True)
+    def notifies():
+        transaction.on_commit(lambda: 1 / 0)
+        transaction.on_commit(lambda: heard.append("callback"))
+
+    def receiver(job_id, **_):
+        heard.append(job_id)
+
+    job_id = notifies.dispatch()
+    queuety.signals.job_completed.connect(receiver)
+    try:
+        assert drain() == 1
+    finally:
+        queuety.signals.job_completed.disconnect(receiver)
+    assert (job_status(job_id).status, heard) == ("completed", ["callback", job_id])
+    assert [(record.job_id, record.exc_info[0]) for record in caplog.records] == [(job_id, ZeroDivisionError)]
+
+
+def test_progress_takes_a_sum_from_the_database():
+    @queuety.handler
+    def adds_up():
+        queuety.current().progress(Decimal("2.5"), Fraction(10))
+
+    job_id = adds_up.dispatch()
+    drain()
+    assert (job_status(job_id).progress.done, job_status(job_id).progress.total) == (2.5, 10)

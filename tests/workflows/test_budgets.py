@@ -266,3 +266,11 @@ def test_a_retry_takes_up_the_descendants_that_the_tree_budget_stopped_and_no_ot
     queuety.set_workflow_budget(run.id, max_tree_cost_units=5)
     run = retried(run.id)
     assert (run.status, run.budget["tree_cost_units"], calls) == ("completed", 5, [0, 1, 2, 3, 4, 5])
+
+
+@pytest.mark.parametrize("budget", ["max_cost_units", "max_tree_cost_units"])
+def test_a_free_step_that_overspent_runs_again_only_once_the_budget_is_raised(budget):
+    run = finished(getattr(flow, budget)(10).then(spend, cost_units=0), {"units": 11})
+    assert (retried(run.id).status, calls) == ("failed", ["spend"])
+    queuety.set_workflow_budget(run.id, **{budget: 22})
+    assert (retried(run.id).status, calls) == ("completed", ["spend"] * 2)

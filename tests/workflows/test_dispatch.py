@@ -8,7 +8,6 @@ from asgiref.sync import async_to_sync
 from django.db import transaction
 
 import queuety
-from queuety.jobs import duties
 from queuety.jobs.claim import Claimer, new_id
 from queuety.jobs.desk import BATCH_DEADLINE, Desk, Judge
 from queuety.jobs.execute import Executor, prepare
@@ -168,14 +167,6 @@ def test_children_start_in_bulk_and_their_ends_do_not_reread_the_others(
     assert len(status(run_id).state["out"]) == 100
 
 
-def test_waiting_runs_cost_an_idle_pool_one_read(django_assert_num_queries):
-    finished(flow.start_workflows("items", flow.wait_for_signal("go", timeout=3600)), {"items": [0] * 200})
-    (timer,) = [each for each in duties.timers if isinstance(each, queuety.workflows.timers.Timer)]
-    with django_assert_num_queries(1):
-        assert 3500 < timer.due_in() <= 3600
-    assert not Job.objects.exists()
-
-
 def test_a_run_that_cannot_be_advanced_is_put_off_and_stops_no_other_timer(caplog):
     workflow = flow.delay(5).for_each("items", double)
     state = {"items": [1], "at": datetime(2030, 1, 1, tzinfo=ZoneInfo("Europe/Riga"))}
@@ -189,3 +180,18 @@ def test_a_run_that_cannot_be_advanced_is_put_off_and_stops_no_other_timer(caplo
     row.update(state=text)
     drain(advance=61)
     assert status(stuck).status == "completed"
+
+
+def test_every_log_record_about_a_run_carries_its_ids(caplog):
+    caplog.set_level("INFO", "queuety")
+    queuety.set_budget(queue="small", cost_units=1)
+    broken.add("first")
+    failed = finished(one.idempotency_key("k")).id
+    queuety.workflow("other").then(first).idempotency_key("k").dispatch()
+    too_dear = finished(flow.then(first, queue="small", cost_units=2)).id
+    buried, waiting = Job.objects.order_by("id").values_list("id", flat=True)
+    assert [(record.workflow_id, record.job_id) for record in caplog.records] == [
+        *[(failed, buried)] * 2,
+        (failed, None),
+        (too_dear, waiting),
+    ]

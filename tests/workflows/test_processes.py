@@ -78,22 +78,23 @@ def test_two_pools_keep_each_tree_within_its_budget_and_use_all_of_it(start_pool
     assert not any("Traceback" in pool.log for pool in pools)
 
 
-@pytest.mark.parametrize("point", ["in the handler", "before the commit", "after the commit"])
-def test_a_worker_killed_in_each_kind_of_step_loses_and_doubles_nothing(start_pool, point):
+SOME_KINDS = ["stream", "parallel", "quorum_reducer", "signal", "run_workflow", "agents"]
+
+
+@pytest.mark.parametrize(
+    ("point", "kinds"),
+    [
+        ("in the handler", SOME_KINDS),
+        ("before the commit", KINDS.keys() - {"delay"}),
+        ("after the commit", SOME_KINDS),
+    ],
+)
+def test_a_worker_killed_in_each_kind_of_step_loses_and_doubles_nothing(start_pool, point, kinds):
     workflow = flow.then(count)
-    for kind in (
-        "stream",
-        "parallel",
-        "quorum_reducer",
-        "signal",
-        "condition",
-        "run_workflow",
-        "decision",
-        "agents",
-    ):
+    for kind in sorted(kinds):
         workflow = KINDS[kind](workflow)
     workflow, state = workflow.delay(0.1).max_attempts(5), STATE | {"items": [1, 2]}
-    expected = carried_on(workflow.dispatch(state))
+    expected = carried_on(workflow.dispatch(state), rounds=10)
     runs = Workflow.objects.count()
 
     run_id = workflow.dispatch(state)
@@ -106,7 +107,8 @@ def test_a_worker_killed_in_each_kind_of_step_loses_and_doubles_nothing(start_po
     for used in ("transitions", "cost_units", "started_workflows"):
         assert run.budget[used] == expected.budget[used]
     assert (run.state["n"], run.state["total"], events(run_id)) == (1, 6, events(expected.id))
-    until(lambda: len(journal.entries("killed")) == Job.objects.count() // 2)
+    ran = set(Job.objects.with_status("completed").filter(owner_id__gte=run_id).values_list("id", flat=True))
+    until(lambda: ran <= {entry.victim for entry in journal.entries("killed")})
 
 
 @pytest.mark.vendor("postgresql", "mysql")

@@ -135,11 +135,11 @@ def assert_within_budgets(run_id):
     return run
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(len(KINDS)))
 def test_under_random_meddling_no_work_starts_past_a_budget_and_a_run_says_why_it_waits(seed):
     generator = random.Random(seed)
     workflow = flow.then(count)
-    for kind in generator.sample(sorted(KINDS), 4):
+    for kind in generator.sample([list(KINDS)[seed], *generator.sample(sorted(KINDS), 2)], 3):
         workflow = KINDS[kind](workflow)
     limits = ("max_transitions", "max_cost_units", "max_tree_cost_units", "max_started_workflows")
     for name in limits:

@@ -82,7 +82,9 @@ class Branches(Step):
 
     def _enqueue(self, run: Run, todo: Todo) -> None:
         run.budget.check_transition()
-        if units := sum(self.cost(index) for index, _ in todo):
+        units = sum(self.cost(index) for index, _ in todo)
+        # A free step may still spend(), so it does not start once a budget has been passed either.
+        if todo:
             costs.check(run, units)
         solo = run.budget.state_bytes > SOLO_STATE * len(todo)
         rows = [self._row(run, index, solo) for index, job_id in todo if job_id is None]
