@@ -229,7 +229,8 @@ def test_a_failing_commit_callback_of_an_atomic_job_is_logged_and_drops_no_other
     finally:
         queuety.signals.job_completed.disconnect(receiver)
     assert (job_status(job_id).status, heard) == ("completed", ["callback", job_id])
-    assert [(record.job_id, record.exc_info[0]) for record in caplog.records] == [(job_id, ZeroDivisionError)]
+    logged = [record for record in caplog.records if record.name == "queuety.jobs"]
+    assert [(record.job_id, record.exc_info[0]) for record in logged] == [(job_id, ZeroDivisionError)]
 
 
 def test_progress_takes_a_sum_from_the_database():

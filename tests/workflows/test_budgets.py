@@ -1,4 +1,5 @@
 import contextlib
+import functools
 
 import pytest
 from django.db import transaction
@@ -94,7 +95,7 @@ def test_an_initial_state_is_measured_in_utf8_and_refused_at_dispatch():
     assert Workflow.objects.count() == 1
 
 
-def test_a_breach_is_announced_and_counted_after_its_commit():
+def test_a_breach_is_announced_and_counted_after_its_commit(request):
     heard = []
 
     def listen(signal, workflow_id, **facts):
@@ -108,6 +109,7 @@ def test_a_breach_is_announced_and_counted_after_its_commit():
     )
     for signal in sent:
         signal.connect(listen)
+        request.addfinalizer(functools.partial(signal.disconnect, listen))
     run_id = flow.max_cost_units(0).then(first).dispatch()
     assert (status(run_id).status, heard) == ("failed", [])
     drain()

@@ -176,7 +176,7 @@ def test_a_run_that_cannot_be_advanced_is_put_off_and_stops_no_other_timer(caplo
     row.update(state=text.replace("Riga", "Unknown_To_This_Host"))
     drain(advance=6)
     assert (status(before).status, status(after).status) == ("completed", "completed")
-    assert [record.workflow_id for record in caplog.records if record.exc_info] == [stuck]
+    assert [record.workflow_id for record in caplog.records if record.name == "queuety.workflows"] == [stuck]
     row.update(state=text)
     drain(advance=61)
     assert status(stuck).status == "completed"
@@ -190,7 +190,7 @@ def test_every_log_record_about_a_run_carries_its_ids(caplog):
     queuety.workflow("other").then(first).idempotency_key("k").dispatch()
     too_dear = finished(flow.then(first, queue="small", cost_units=2)).id
     buried, waiting = Job.objects.order_by("id").values_list("id", flat=True)
-    assert [(record.workflow_id, record.job_id) for record in caplog.records] == [
+    assert [(record.workflow_id, record.job_id) for record in caplog.records if "queuety" in record.name] == [
         *[(failed, buried)] * 2,
         (failed, None),
         (too_dear, waiting),

@@ -9,6 +9,7 @@ import queuety
 from queuety.models import Job, Workflow
 from tests.support import journal
 from tests.support.hands import elsewhere
+from tests.support.pools import launcher
 from tests.support.waiting import until
 from tests.workflows.handlers import count, first
 from tests.workflows.helpers import events, flow, status
@@ -99,7 +100,10 @@ def test_a_worker_killed_in_each_kind_of_step_loses_and_doubles_nothing(start_po
 
     run_id = workflow.dispatch(state)
     start_pool(
-        env={"QUEUETYTEST_KILL": point}, MIDDLEWARE="tests.workflows.pooled.mortal", RETRY_BACKOFF="[0]"
+        launcher=launcher("import queuety.worker.crew as crew", "crew.LONGEST_BACKOFF = 0.01"),
+        env={"QUEUETYTEST_KILL": point},
+        MIDDLEWARE="tests.workflows.pooled.mortal",
+        RETRY_BACKOFF="[0]",
     )
     until(lambda: answer(run_id) or status(run_id).finished_at, timeout=150)
     run = status(run_id)
