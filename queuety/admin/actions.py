@@ -39,6 +39,11 @@ class Action:
     # The name of an action that the form offers to do next.
     then: str | None = None
 
+    @property
+    def asks_first(self) -> bool:
+        """For templates, which would call the form's class."""
+        return self.form is not None
+
 
 def respond(section: "Section", request: HttpRequest, action: Action, item: Any) -> HttpResponse:
     is_post = request.method == "POST"

@@ -43,7 +43,7 @@ def hour_and_day(handler: str | None = None) -> list[Chart]:
 def _chart(title: str, unit: str, found: Throughput) -> Chart:
     most = max(1, *(period.attempts for period in found.periods))
     scale = 10 ** int(math.log10(most))
-    top = math.ceil(most / scale) * scale
+    top = math.ceil(math.ceil(2 * most / scale) * scale / 2)
 
     def height(count: int) -> float:
         # One failure among thousands must still show.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from django.contrib.admin.options import IS_POPUP_VAR
 from django.core.exceptions import BadRequest
 from django.core.paginator import Paginator
 from django.http import HttpRequest
@@ -18,6 +19,7 @@ from queuety.text import MAX_NAME_LENGTH, brief
 PER_PAGE = 50
 # Each is a transaction and a log entry, and the request must end before a proxy gives up on it.
 MOST_SELECTED = 500
+COMMON = ("status", "q", IS_POPUP_VAR)
 NUMBER = re.compile(r"#?([0-9]{1,18})")
 
 
@@ -33,7 +35,7 @@ class Query:
     def __init__(self, request: HttpRequest, **filters: Any) -> None:
         """`filters` gives each parameter a label, or None if it is not shown as a filter."""
         self.labels = filters
-        self.given = {name: request.GET[name] for name in ("status", "q", *filters) if request.GET.get(name)}
+        self.given = {name: request.GET[name] for name in (*COMMON, *filters) if request.GET.get(name)}
         if any(len(value) > MAX_NAME_LENGTH for value in self.given.values()):
             raise BadRequest(_("A search or filter has at most %d characters.") % MAX_NAME_LENGTH)
         self.text = self.given.get("q", "").strip()

@@ -1,6 +1,7 @@
 """A run's or machine's budgets, each as used against its limit."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,9 @@ LABELS = {
     "max_for_each_items": _("Items in one fan-out"),
 }
 
+# How an error names the child, awaited run or ancestor that it comes from.
+OTHER_RUN = re.compile("(?:Its child,|will not:|In) workflow ([0-9]{1,18})")
+
 
 @dataclass(frozen=True)
 class Meter:
@@ -34,9 +38,14 @@ def names_for(item: Any) -> list[str]:
 
 
 def breach_of(item: Any) -> tuple[str, int, int] | None:
-    """Its own. An error may also quote the breach of a child, or of an ancestor's tree budget."""
-    breach = budgets.breach_in(item.error) if item.status == "failed" else None
-    return breach if breach and breach[0] in json.loads(item.limits) else None
+    """Its own, for as long as the limit would stop it again."""
+    breach = budgets.breach_in(item.error) if item.status == "failed" and not blamed(item) else None
+    return breach if breach and json.loads(item.limits).get(breach[0], breach[2]) < breach[2] else None
+
+
+def blamed(item: Any) -> int | None:
+    found = OTHER_RUN.search(item.error or "")
+    return int(found[1]) if found else None
 
 
 def meters(item: Any, budget: dict[str, int], items: int | None = None) -> list[Meter]:

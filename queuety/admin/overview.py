@@ -12,10 +12,9 @@ from queuety.admin.actions import Action
 from queuety.admin.forms import CapacityForm
 from queuety.admin.jobs import job_rows
 from queuety.admin.section import Context, Section
-from queuety.admission import rules
 from queuety.exceptions import NotFound
 from queuety.reports import jobs, runs
-from queuety.reports.backlog import Load, backlog
+from queuety.reports.backlog import Load, backlog, budget_of
 from queuety.reports.pools import pools
 from queuety.reports.tally import Tally
 from queuety.text import MAX_NAME_LENGTH, brief, storable
@@ -26,10 +25,14 @@ WORKERS_SHOWN = 200
 JOBS_SHOWN = 10
 
 
+def _budget(gate: Any) -> int | None:
+    return budget_of(gate.kind, gate.name)[0]
+
+
 def _set_budget(gate: Any, cost_units: int | None) -> str:
-    before = rules.load().budget(gate.gate)
+    before = _budget(gate)
     queuety.set_budget(**{gate.kind: gate.name}, cost_units=cost_units)
-    return f"{before or '∞'} → {rules.load().budget(gate.gate) or '∞'}"
+    return f"{before or '∞'} → {_budget(gate) or '∞'}"
 
 
 class OverviewAdmin(Section):
@@ -101,8 +104,7 @@ class OverviewAdmin(Section):
 
     def item_context(self, request: HttpRequest, gate: Any) -> Context:
         report = backlog()
-        budget = rules.load().budget(gate.gate)
-        idle = Load(gate.kind, gate.name, budget, False, False, 0, 0, Tally(), Tally(), None)
+        idle = Load(gate.kind, gate.name, _budget(gate), False, False, 0, 0, Tally(), Tally(), None)
         loads = report.queues if gate.kind == "queue" else report.groups
         where = {gate.kind: gate.name}
         running, due = (jobs.find(status, **where).ids[:JOBS_SHOWN] for status in ("processing", "due"))
@@ -113,7 +115,7 @@ class OverviewAdmin(Section):
         }
 
     def form_context(self, gate: Any) -> Context:
-        return {"in_force": rules.load().budget(gate.gate)}
+        return {"in_force": _budget(gate)}
 
     def _row(self, request: HttpRequest, load: Load) -> Context:
         gate = tables.Overview(gate=f"{load.kind[0]}:{load.name}", paused=load.paused)

@@ -42,11 +42,12 @@ class RunSection(Section):
         return {
             "sheet": sheet,
             "tabs": query.tabs(self.tabs, lambda status: runs.count(self.model, status)),
-            "runs": [run_row(run) for run in runs.in_order(self.light_rows(), sheet.ids)],
+            "runs": [run_row(run) for run in runs.in_order(runs.rows(self.model), sheet.ids)],
         }
 
     def form_context(self, run: Any) -> Context:
-        return run_context(run, budget_of(run))
+        # Never live: a refresh would move the form on to a wait that the operator has not seen.
+        return run_context(run, budget_of(run)) | {"is_live": False}
 
     def download(self, run: Any, name: str) -> HttpResponse:
         if name != "state":
@@ -67,6 +68,8 @@ def run_context(run: Any, budget: dict[str, int], items: int | None = None) -> C
     return {
         **run_row(run),
         "is_live": run.finished_at is None,
+        "is_breached": meters.breach_of(run) is not None,
+        "blamed": meters.blamed(run),
         "meters": meters.meters(run, budget, items),
         "budget": json.dumps(budget, indent=2),
         "state": values.excerpt(run.state),

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.models import LogEntry
-from django.contrib.admin.options import get_content_type_for_model
+from django.contrib.admin.options import IS_POPUP_VAR, get_content_type_for_model
 from django.contrib.admin.utils import quote, unquote
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.db import connections, transaction
@@ -109,10 +109,16 @@ class Section(admin.ModelAdmin):
         }
         return self.render(request, self.item_page, context | (extra_context or {}))
 
+    def history_view(
+        self, request: HttpRequest, object_id: str, extra_context: Context | None = None
+    ) -> Page:
+        response: Any = super().history_view(request, object_id, extra_context)
+        return Page(request, response.template_name, response.context_data)
+
     def action_view(self, request: HttpRequest, object_id: str, name: str) -> HttpResponse:
         item = self.get_object(request, unquote(object_id))
         action = self.operation(request, name)
-        if request.method != "POST" and action.form is None:
+        if request.method != "POST" and not action.asks_first:
             return HttpResponseNotAllowed(["POST"])
         return actions.respond(self, request, action, item)
 
@@ -142,6 +148,8 @@ class Section(admin.ModelAdmin):
         request.current_app = self.admin_site.name
         shared = {
             **self.admin_site.each_context(request),
+            "request": request,
+            "is_popup": IS_POPUP_VAR in request.GET,
             "opts": self.opts,
             "section": self.opts.model_name,
             "now": db.patient(clock.now)(),

@@ -10,8 +10,8 @@ from queuety.admin.lists import Link, Query, Sheet
 from queuety.admin.section import Context, Section
 from queuety.admission import profiles
 from queuety.exceptions import NotFound
-from queuety.reports import telemetry
 from queuety.reports.listing import Listing
+from queuety.reports.profiles import handlers, recent
 from queuety.reports.tally import Tally
 from queuety.text import MAX_NAME_LENGTH, brief, storable
 
@@ -38,8 +38,10 @@ class TelemetryAdmin(Section):
     def list_context(self, request: HttpRequest) -> Context:
         query = Query(request, o=None)
         order = query.given["o"] if query.given.get("o") in COLUMNS else "sample_count"
-        found = [each for each in telemetry.measured() if query.text.casefold() in each.handler.casefold()]
-        found.sort(key=lambda each: -getattr(each.profile, order))
+        tallies = dict.fromkeys(handlers(), profiles.Tally()) | recent(profiles.window_seconds())
+        sought = query.text.casefold()
+        found = [(name, tally.profile()) for name, tally in tallies.items() if sought in name.casefold()]
+        found.sort(key=lambda each: -getattr(each[1], order))
         return {
             "sheet": Sheet(query, Listing(tuple(found), Tally(len(found)), None)),
             "columns": [

@@ -14,6 +14,7 @@ from queuety.admin.section import Context
 from queuety.admin.workflow_actions import OPERATIONS
 from queuety.jobs.lookup import by_id
 from queuety.reports import family, runs
+from queuety.text import brief
 from queuety.workflows import history, inspection
 from queuety.workflows.status import budget_of
 
@@ -41,10 +42,11 @@ class WorkflowAdmin(RunSection):
         steps = inspection.steps(run)
         kinds = {step.name: step.kind for step in steps}
         events = history.timeline(run.id, last=timeline.READ)
-        branches = family.branches(run.id, [name for name, kind in kinds.items() if kind in FAN_OUTS])
+        branches = family.branches(run, [name for name, kind in kinds.items() if kind in FAN_OUTS])
         is_fanned = branches is not None and branches.step == run.step
-        current = family.branches(run.id, [run.step]) if run.step and not is_fanned else branches
-        current_jobs = job_rows(current.job_ids if current and run.step else [])
+        current = family.branches(run, [run.step]) if run.step and not is_fanned else branches
+        current_jobs = job_rows(list(current.indexes) if current and run.step else [])
+        branch_jobs = current_jobs if is_fanned else job_rows(list(branches.indexes) if branches else [])
         kin = family.family(run.id)
         question = waits.question(run)
         awaited = waits.awaited(run) if run.status.startswith("waiting") and not question else []
@@ -60,7 +62,9 @@ class WorkflowAdmin(RunSection):
             "diagram": outlines.of_workflow(run, steps, events),
             "timeline": timeline.of_workflow(events),
             "branches": branches,
-            "jobs": current_jobs if is_fanned else job_rows(branches.job_ids if branches else []),
+            "jobs": _with_items(branch_jobs, branches, _items(run, steps) if is_fanned else [])
+            if branches
+            else [],
             "family": kin,
             "tree": [run_row(child) | {"depth": depth} for depth, child in kin.tree],
             "artifacts": [(f"artifact-{each.id}", each) for each in artifacts[:ARTIFACTS_SHOWN]],
@@ -77,3 +81,18 @@ class WorkflowAdmin(RunSection):
         if isinstance(content, str | bytes):
             return attachment(content, key)
         return attachment(json.dumps(codec.to_json(content), indent=2), key.removesuffix(".json") + ".json")
+
+
+def _items(run: Any, steps: list[inspection.StepView]) -> list[Any]:
+    """What the current step fans out over. An earlier step's items may have left the state."""
+    keys = [step.arguments["items_key"] for step in steps if step.is_current and step.kind == "for_each"]
+    items = codec.decode(run.state).get(keys[0]) if keys else None
+    return items if isinstance(items, list) else []
+
+
+def _with_items(rows: list[Context], branches: family.Branches, items: list[Any]) -> list[Context]:
+    """A branch has no arguments of its own to be known by."""
+    for row in rows:
+        index = branches.indexes[row["job"].id]
+        row["call"] = f"[{index}] {brief(items[index]) if index < len(items) else ''}"
+    return rows

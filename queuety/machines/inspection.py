@@ -48,7 +48,9 @@ def states(row: "StateMachine") -> list[StateView]:
 
 
 def may_retry(row: "StateMachine") -> bool:
-    """It failed at an action, not by reaching a terminal state."""
+    """It failed at an action, not by reaching a terminal state; or its action's job was deleted."""
+    if row.status == "running":
+        return not tables.Job.objects.filter(id=row.job_id or 0).exists()
     return row.status == "failed" and row.phase is not None
 
 

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from django.db.models import Case, Count, When
+from django.db.models import Case, When
 
 from queuety import states, tables
 from queuety.reports import tally
-from queuety.workflows import slots, snapshots
-from queuety.workflows.steps.branches import owned
+from queuety.reports.runs import rows
+from queuety.workflows import inspection, slots, snapshots
 
 if TYPE_CHECKING:
     from queuety.models import Workflow
@@ -25,7 +25,7 @@ class Branches:
     step: str
     counts: dict[str, int]  # by status
     total: int
-    job_ids: list[int]  # the first few: buried ones, then running, then waiting
+    indexes: dict[int, int]  # by job id, of the first few: buried ones, then running, then waiting
 
 
 @dataclass(frozen=True)
@@ -37,29 +37,27 @@ class Family:
     is_whole: bool
 
 
-def branches(run_id: int, steps: Collection[str]) -> Branches | None:
+def branches(run: "Workflow", steps: Collection[str]) -> Branches | None:
     """The jobs of whichever of those steps the run entered last."""
-    entered = snapshots.events(run_id).filter(event="step_started", step__in=steps)
+    entered = snapshots.events(run.id).filter(event="step_started", step__in=steps)
     latest = entered.values_list("step", "visit").first()
     if latest is None:
         return None
-    first = slots.of(latest[1], 0)
-    jobs = owned(run_id, range(first, first + slots.REDUCER))
-    counts = dict.fromkeys(states.BY_STATUS, 0)
-    for state, count in jobs.values_list("state").annotate(Count("id")):
-        counts[states.STATUS[state]] += count
+    step, visit = latest
+    counts = inspection.branch_counts(run, visit)
     rank = Case(
         When(state=states.BURIED, then=0),
         When(state=states.RUNNING, then=1),
         When(state__in=states.PENDING, then=2),
         default=3,
     )
-    notable = jobs.order_by(rank, "owner_slot").values_list("id", flat=True)[:BRANCHES_SHOWN]
-    return Branches(latest[0], counts, sum(counts.values()), list(notable))
+    notable = inspection.branches(run, visit).order_by(rank, "owner_slot").values_list("id", "owner_slot")
+    indexes = {job_id: slots.split(slot)[1] for job_id, slot in notable[:BRANCHES_SHOWN]}
+    return Branches(step, counts, sum(counts.values()), indexes)
 
 
 def family(run_id: int) -> Family:
-    runs = tables.Workflow.objects
+    runs, shown = tables.Workflow.objects, rows(tables.Workflow)
     counts: defaultdict[str, int] = defaultdict(int)
     children = list(
         runs.filter(parent_id=run_id)
@@ -70,13 +68,13 @@ def family(run_id: int) -> Family:
         counts[status] += 1
     # Where not all fit, those that need a look come first.
     ranked = sorted(children, key=lambda child: (child[1] != "failed", child[1] == "completed"))
-    level = list(runs.light().filter(id__in=[child[0] for child in ranked[:RUNS_PER_LEVEL]]).order_by("id"))
+    level = list(shown.filter(id__in=[child[0] for child in ranked[:RUNS_PER_LEVEL]]).order_by("id"))
     is_whole = len(children) <= RUNS_PER_LEVEL
     below: defaultdict[int | None, list[Workflow]] = defaultdict(list)
     for _ in range(DEPTH):
         for run in level:
             below[run.parent_id].append(run)
-        found = runs.light().filter(parent_id__in=[run.id for run in level]).order_by("parent_id", "id")
+        found = shown.filter(parent_id__in=[run.id for run in level]).order_by("parent_id", "id")
         level = list(found[: RUNS_PER_LEVEL + 1])
         is_whole &= len(level) <= RUNS_PER_LEVEL
         del level[RUNS_PER_LEVEL:]

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from queuety import budgets, db
+from django.db.models import OuterRef, Subquery
+
+from queuety import budgets, db, tables
 from queuety.jobs.keys import digest_of
 from queuety.reports import listing
 from queuety.reports.listing import Listing, Match, Stream
@@ -44,6 +46,15 @@ def find(
     return listing.read([stream], [*matches, *(match for _, match in others)], offset)
 
 
+def rows(model: Any) -> Any:
+    """Light rows with `moved_at`, the time of the latest event, by which a stuck run stands out."""
+    if model is tables.Workflow:
+        events: Any = tables.WorkflowEvent.objects.filter(workflow_id=OuterRef("id"))
+    else:
+        events = tables.MachineEvent.objects.filter(machine_id=OuterRef("id"))
+    return model.objects.light().annotate(moved_at=Subquery(events.order_by("-id").values("created_at")[:1]))
+
+
 def count(model: Any, status: str) -> Tally:
     if status == OVER_BUDGET:
         return find(model, status).total
@@ -69,7 +80,7 @@ def find_keys(model: Any, *, text: str | None = None, offset: int = 0) -> Listin
 
 
 @db.patient
-def in_order(rows: Any, keys: Sequence[Any]) -> list[Any]:
+def in_order(queryset: Any, keys: Sequence[Any]) -> list[Any]:
     """A queryset's rows with those primary keys. One that has been removed is left out."""
-    found = {row.pk: row for row in rows.filter(pk__in=keys)}
+    found = {row.pk: row for row in queryset.filter(pk__in=keys)}
     return [found[key] for key in keys if key in found]

@@ -55,13 +55,16 @@ def steps(row: "Workflow") -> list[StepView]:
     ]
 
 
-def branch_counts(row: "Workflow") -> dict[str, int]:
-    """The jobs of the step that the run entered last, counted by status."""
-    first = slots.of(row.visit, 0)
+def branches(row: "Workflow", visit: int) -> Any:
+    """A queryset of that visit's jobs."""
+    first = slots.of(visit, 0)
+    return owned(row.id, range(first, first + slots.REDUCER))
+
+
+def branch_counts(row: "Workflow", visit: int | None = None) -> dict[str, int]:
+    """The jobs of that visit, or else of the step that the run entered last, counted by status."""
     counts = dict.fromkeys(states.BY_STATUS, 0)
-    for state, count in (
-        owned(row.id, range(first, first + slots.REDUCER)).values_list("state").annotate(Count("id"))
-    ):
+    for state, count in branches(row, visit or row.visit).values_list("state").annotate(Count("id")):
         counts[states.STATUS[state]] += count
     return counts
 

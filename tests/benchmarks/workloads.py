@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from tests.benchmarks import measures
+from tests.benchmarks import admin_pages, measures
 
 
 @dataclass
@@ -127,4 +127,7 @@ WORKLOADS = {
     "crowded": _crowded("postgres"),
     "crowded-sqlite": _crowded("sqlite"),
     "crowded-mariadb": _crowded("mariadb"),
+    "admin": Workload("ms", admin_pages.slowest_ms, [Case("slowest page")]),
+    "admin-sqlite": Workload("ms", admin_pages.slowest_ms, [Case("slowest page")], "sqlite"),
+    "admin-mariadb": Workload("ms", admin_pages.slowest_ms, [Case("slowest page")], "mariadb"),
 }

@@ -46,6 +46,16 @@
 
   if ("live" in page.dataset) setTimeout(refresh, INTERVAL);
 
+  // A list that another model's form has opened to choose a foreign key.
+  if (document.body.classList.contains("popup")) {
+    for (const link of page.querySelectorAll("[data-id]")) {
+      link.addEventListener("click", (event) => {
+        event.preventDefault();
+        opener.dismissRelatedLookupPopup(window, link.dataset.id);
+      });
+    }
+  }
+
   document.getElementById("q-all")?.addEventListener("change", (event) => {
     for (const box of page.querySelectorAll("[name=_selected_action]")) box.checked = event.target.checked;
   });
