@@ -1,8 +1,11 @@
 """The one connection that Queuety uses, and its dialect."""
 
+import functools
 from typing import Any
 
+from django.core.signals import setting_changed
 from django.db import connections
+from django.dispatch import receiver
 
 from queuety.conf import settings
 from queuety.db.base import Dialect
@@ -11,16 +14,23 @@ from queuety.db.postgresql import PostgreSQL
 from queuety.db.sqlite import SQLite
 
 
+@functools.cache
 def alias() -> str:
+    """Remembered, since one dispatch asks for it several times."""
     return settings.DATABASE
 
 
+@receiver(setting_changed)
+def _forget_alias(**_: object) -> None:
+    alias.cache_clear()
+
+
 def connection() -> Any:
-    return connections[settings.DATABASE]
+    return connections[alias()]
 
 
 def dialect() -> Dialect:
-    return dialect_of(connections[settings.DATABASE])
+    return dialect_of(connections[alias()])
 
 
 def left_in_transaction(wrapper: Any) -> bool:

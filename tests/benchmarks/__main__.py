@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import statistics
 
+import django
 from django.conf import settings
 
 from tests.benchmarks.rig import rig
@@ -23,6 +24,7 @@ def main():
     if unknown := set(given.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     settings.configure()
+    django.setup()
     for name in given.workloads or WORKLOADS:
         workload = WORKLOADS[name]
         server = getattr(given, workload.database, "sqlite")
