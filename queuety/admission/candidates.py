@@ -1,6 +1,6 @@
 """Reading job rows for a claim."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from queuety import db, states
@@ -46,11 +46,10 @@ def lock_ready(queue: str | None, limit: int, also: str) -> tuple[list[Candidate
     return from_rows(rows), rows[0][WIDTH:] if rows else ()
 
 
-def peek_ready(queue: str | None, limit: int, before: tuple[int, int] | None) -> list[Candidate]:
-    """Includes the jobs that other workers are claiming at this moment."""
+def peek_ready_soon(queue: str | None, limit: int) -> Callable[[], list[Any]]:
+    """Rows for `from_rows`, with the jobs that other workers are claiming at this moment."""
     source, params = ready_source(queue)
-    rows = db.dialect().fetch(f"SELECT {COLUMNS} {source} LIMIT {limit:d}", params, often=True)
-    return from_rows(row for row in rows if before is None or row[:2] < before)
+    return db.dialect().fetch_soon(f"SELECT {COLUMNS} {source} LIMIT {limit:d}", params)
 
 
 def lock_parked(lane: int, limit: int) -> list[Candidate]:

@@ -1,4 +1,4 @@
-"""The pure decisions: does a job fit the time that is left, this process, and the machine? Sizes are in MB."""
+"""The pure decisions: does a job fit the time left, this process, and the machine? Sizes are in MB."""
 
 from dataclasses import dataclass
 
@@ -36,8 +36,8 @@ def time_refusal(elapsed: float, duration: float, headroom: float, envelope: flo
         return None
     return Refusal(
         "time_envelope",
-        f"This job takes about {duration:.3g} s and needs {headroom:g} s of headroom; the last worker to look "
-        f"had {max(0, envelope - elapsed):.1f} s of its {envelope:g} s left.",
+        f"This job takes about {duration:.3g} s and needs {headroom:g} s of headroom; the last worker to "
+        f"look had {max(0, envelope - elapsed):.1f} s of its {envelope:g} s left.",
     )
 
 

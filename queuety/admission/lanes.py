@@ -131,7 +131,7 @@ def save(lanes: Collection[Lane]) -> None:
     )
     db.insert_many(tables.Lane, new)
     changed = [lane for lane in lanes if lane.stored not in (None, lane.facts()) and not lane.is_empty]
-    db.update_many(tables.Lane, [{"id": lane.id, **_row(lane)} for lane in changed])
+    db.update_soon(tables.Lane, [{"id": lane.id, **_row(lane)} for lane in changed])
     _remove([lane.id for lane in lanes if lane.is_empty])
 
 

@@ -67,24 +67,31 @@ class Session:
         terms = {job.terms for job in scene.ready}
         contested = {gate for each in terms for gate in self.rules.gates(each)}
         wanted = {*gates, *contested}
+        self._hold(scene, wanted)
+        rivals = candidates.peek_ready_soon(scene.queue, RIVALS) if contested else list
         if wanted or open_lanes or ids:
             self._read_lanes(scene, taker, wanted, open_lanes, ids)
-        if contested:
-            scene.rivals = _rivals(scene)
+        scene.rivals = _rivals(scene, rivals())
         terms.update(lane.terms for lane in scene.lanes)
         gated = any(map(self.rules.gates, terms))
-        uses = usage.running(scene.held) if gated else defaultdict(usage.Use)
+        uses = self._uses() if gated else defaultdict(usage.Use)
         usage.add_recent_starts(uses, {each.guard for each in terms if each.rate})
         plan = Plan(scene, Ledger(self.rules, uses), taker, self._load, self.served)
         plan.make()
         return plan
 
+    def _hold(self, scene: Scene, gates: set[str]) -> None:
+        """Use counts only if it is read after the last lock was taken."""
+        scene.held |= self.locks.take(gates)
+        self._uses = usage.running_soon(scene.held) if scene.held else lambda: defaultdict(usage.Use)
+
     def _read_lanes(
         self, scene: Scene, taker: Taker, wanted: set[str], open_lanes: bool, ids: Collection[int]
     ) -> None:
         # A lane names its other gates only once it has been read, and is read again once they are held.
-        for _ in range(2):
-            scene.held |= self.locks.take(wanted)
+        for again in (False, True):
+            if again:
+                self._hold(scene, wanted)
             lines: dict[str | None, list[Lane]] = defaultdict(list)
             at_gates, stamp = lanes.read_at(scene.held, self.depth, self.stamp)
             self._check(stamp)
@@ -142,11 +149,11 @@ class Session:
             self.rules = rules.load()
 
 
-def _rivals(scene: Scene) -> list[Candidate]:
+def _rivals(scene: Scene, rows: list[Any]) -> list[Candidate]:
     own = {job.id for job in scene.ready}
     # With no lane to be ahead of, a rival matters only if it is ahead of one of our own jobs.
-    before = None if scene.lanes else scene.ready[-1][:2]
-    return [job for job in candidates.peek_ready(scene.queue, RIVALS, before) if job.id not in own]
+    ahead = (row for row in rows if scene.lanes or row[:2] < scene.ready[-1][:2])
+    return [job for job in candidates.from_rows(ahead) if job.id not in own]
 
 
 def _warn_over_budget(jobs: list[Candidate], refusal: Refusal) -> None:

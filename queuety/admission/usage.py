@@ -1,8 +1,9 @@
 """What is in use at each gate. It is derived from the running jobs, so there is no counter to leak."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from queuety import clock, db, states, tables
 from queuety.admission.terms import GROUP_COLUMNS, Terms, group_gate, queue_gate
@@ -23,15 +24,22 @@ class Use:
 
 def running(gates: Collection[str] | None = None) -> defaultdict[str, Use]:
     """The use of at least these gates, or of all."""
+    return running_soon(gates)()
+
+
+def running_soon(gates: Collection[str] | None) -> Callable[[], defaultdict[str, Use]]:
     sql = db.dialect()
     columns = ", ".join(("queue", *GROUP_COLUMNS))
     condition, params = _touching(gates) if gates and len(gates) <= MOST_NAMES else ("", [])
-    rows = sql.fetch(
+    rows = sql.fetch_soon(
         f"SELECT COUNT(*), SUM(cost_units), {columns} FROM queuety_job{sql.using('queuety_job_running')} "
         f"WHERE state = {states.RUNNING}{condition} GROUP BY {columns}",
         params,
-        often=True,
     )
+    return lambda: _summed(rows())
+
+
+def _summed(rows: Iterable[Any]) -> defaultdict[str, Use]:
     uses: defaultdict[str, Use] = defaultdict(Use)
     for count, cost, queue, *groups in rows:
         for gate in (queue_gate(queue), *map(group_gate, filter(None, groups))):

@@ -1,6 +1,6 @@
 """Transactions, bulk writes, and every line that differs by database."""
 
-from queuety.db.bulk import insert_many, update_many
+from queuety.db.bulk import insert_many, update_many, update_soon
 from queuety.db.current import alias, connection, dialect, dialect_of, left_in_transaction
 from queuety.db.notifications import wake_workers
 from queuety.db.statements import Row, Sql
@@ -37,5 +37,6 @@ __all__ = [
     "persist",
     "transactional",
     "update_many",
+    "update_soon",
     "wake_workers",
 ]

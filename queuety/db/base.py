@@ -1,7 +1,8 @@
 """The portable form of every statement that a database may override."""
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,6 +30,14 @@ class Dialect:
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params)
             return int(cursor.rowcount)
+
+    def fetch_soon(self, sql: str, params: Sequence[Any] = ()) -> Callable[[], list[Any]]:
+        """A recurring read, made at some point before its answer is asked for, to save a round trip."""
+        return functools.partial(self.fetch, sql, params)
+
+    def execute_soon(self, sql: str, params: Sequence[Any] = ()) -> None:
+        """A recurring statement that may travel with the next one, which then raises its error."""
+        self.execute(sql, params)
 
     def now(self, plus: float) -> str:
         raise NotImplementedError
@@ -96,6 +105,10 @@ class Dialect:
 
     def begun(self, *, outermost: bool) -> None:
         """The first thing done inside a transaction or savepoint of Queuety's."""
+
+    def committing(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds the body of one of Queuety's own transactions, which commits if that ends well."""
+        return contextlib.nullcontext()
 
     def limit_silence(self, seconds: float, *, user_code: bool = False) -> None:
         """Has the server end this transaction if the process freezes or is cut off while it holds locks."""

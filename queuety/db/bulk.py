@@ -12,6 +12,7 @@ from typing import Any
 from django.db import connections
 from django.db.models import Model
 
+from queuety.db import statements
 from queuety.db.current import dialect
 from queuety.db.statements import Condition, Row
 
@@ -37,6 +38,16 @@ def update_many(model: type[Model], rows: Iterable[Row], where: str = "", params
     return sum(
         db.update(table, chunk, _types(model, db.connection.alias), condition) for chunk in _chunks(rows)
     )
+
+
+def update_soon(model: type[Model], rows: Sequence[Row]) -> None:
+    """The same for a caller that needs no count. See `Dialect.execute_soon`."""
+    if len(rows) != 1:
+        update_many(model, rows)
+        return
+    assignments, params = statements.assignments(rows[0])
+    sql = f"UPDATE {model._meta.db_table} SET {', '.join(assignments)} WHERE id = %s"
+    dialect().execute_soon(sql, [*params, rows[0]["id"]])
 
 
 def _chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:

@@ -49,7 +49,15 @@ class Listener:
             return None
         if wrapper.connection is not self.raw:
             self._listen(wrapper.connection)
-        return self.raw.fileno() if self.listening and not self.raw.closed else None
+        if not self.listening or self.raw.closed:
+            return None
+        self._take_notifications()
+        return self.raw.fileno()  # type: ignore[no-any-return]
+
+    def _take_notifications(self) -> None:
+        """Those that have been received already, with the answer to a pipeline or by `read`."""
+        while self.raw.pgconn.notifies():
+            self.notified = True
 
     def _listen(self, raw: Any) -> None:
         db = dialect()
@@ -68,5 +76,4 @@ class Listener:
         self.notified = True
         with contextlib.suppress(Error), connection().wrap_database_errors:
             self.raw.pgconn.consume_input()
-            while self.raw.pgconn.notifies():
-                pass
+            self._take_notifications()

@@ -1,8 +1,9 @@
 """What differs on PostgreSQL."""
 
 import contextlib
+import functools
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -15,10 +16,12 @@ from queuety.db.statements import Condition, Row
 
 # A queue's table swings between empty and huge faster than its statistics follow, and every statement of a
 # pool has an index. Plain index scans also mark dead entries as they pass, which bitmap scans do not.
-STEADY_PLANS = (
-    "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off; "
-    "SET LOCAL plan_cache_mode = force_generic_plan"
-)
+STEADY_PLANS = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+}
 
 
 @dataclass
@@ -39,7 +42,9 @@ class PostgreSQL(Dialect):
     exact_collation = "C"
     lock_namespace = 0x51555459  # "QUTY"
     _session: Session | None = None
+    # Set while a transaction is pipelined, which only one that `committing` will end may be.
     _prepared: Any = None
+    _will_commit = False
 
     def now(self, plus: float) -> str:
         return f"(statement_timestamp() + interval '{plus:.6f} seconds')" if plus else "statement_timestamp()"
@@ -96,8 +101,11 @@ class PostgreSQL(Dialect):
         # Locks that end with the transaction are no session state, and work through PgBouncer.
         function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
         sql = f"SELECT stripe, {function}({self.lock_namespace}, stripe) FROM unnest(%s::int[]) stripe"
-        rows = self.fetch(sql, [f"{{{statements.integers(stripes)}}}"], often=True)
-        return [stripe for stripe, got in rows if got is not False]
+        params = [f"{{{statements.integers(stripes)}}}"]
+        if wait:
+            self.execute_soon(sql, params)
+            return stripes
+        return [stripe for stripe, got in self.fetch(sql, params, often=True) if got]
 
     def session(self) -> Session:
         self.connection.ensure_connection()
@@ -125,41 +133,77 @@ class PostgreSQL(Dialect):
     def limit_silence(self, seconds: float, *, user_code: bool = False) -> None:
         # The second is for a client that stops in the middle of a long answer: its session is not idle.
         limits = ("idle_in_transaction_session_timeout", "tcp_user_timeout")
-        script = "; ".join([f"SET LOCAL {limit} = {int(seconds * 1000)}" for limit in limits])
-        if user_code:
-            self.execute(script)
-            return
+        options = dict.fromkeys(limits, str(int(seconds * 1000)))
+        if not user_code:
+            options |= STEADY_PLANS
+            self._start_pipeline()
+        calls = (f"set_config('{name}', '{value}', TRUE)" for name, value in options.items())
+        self.execute_soon(f"SELECT {', '.join(calls)}")
+
+    def _start_pipeline(self) -> None:
         session = self.session()
         if session.prepared is None and session.keeps_state:
-            session.prepared = import_string("queuety.db.prepared.Prepared")(session.raw)
+            prepared = import_string("queuety.db.prepared.Prepared")
+            session.prepared = prepared.is_supported() and prepared(session.raw)
         # A project that wraps Django's cursor sees every statement.
-        self._prepared = None if self.connection.execute_wrappers else session.prepared
-        script += f"; {STEADY_PLANS}"
-        if self._prepared is None:
-            self.execute(script)
-        else:
-            with self.connection.wrap_database_errors:
-                self._prepared.run_script(script)
+        if session.prepared and self._will_commit and not self.connection.execute_wrappers:
+            self._prepared = session.prepared
+            self.connection.execute_wrappers.append(self._after_queued)
+            if not self.in_transaction():
+                # The driver sends no BEGIN or COMMIT of its own once the server has had ours.
+                self._prepared.queue("BEGIN")
 
-    def allow_silence(self) -> None:
-        self._prepared = None
+    def _after_queued(self, execute: Callable[..., Any], *arguments: Any) -> Any:
+        """What goes through Django's cursor must not overtake what is queued."""
+        with self.connection.wrap_database_errors:
+            self._prepared.flush()
+        return execute(*arguments)
+
+    @contextlib.contextmanager
+    def committing(self) -> Iterator[None]:
+        self._will_commit = True
+        try:
+            yield
+            if self._prepared and not self.connection.needs_rollback:
+                self._prepared.queue("COMMIT")
+                with self.connection.wrap_database_errors:
+                    self._prepared.flush()
+        finally:
+            self._will_commit = False
+            if self._prepared:
+                self.connection.execute_wrappers.remove(self._after_queued)
+                self._prepared.queued.clear()
+                self._prepared = None
 
     def fetch(self, sql: str, params: Sequence[Any] = (), *, often: bool = False) -> list[Any]:
-        with self.connection.wrap_database_errors:
-            if often and self._is_prepared(sql):
-                return self._prepared.fetch(sql, params)  # type: ignore[no-any-return]
+        if often and (request := self._queue(sql, params)):
+            return self._rows(request)
         return super().fetch(sql, params)
 
+    def fetch_soon(self, sql: str, params: Sequence[Any] = ()) -> Callable[[], list[Any]]:
+        if request := self._queue(sql, params):
+            return functools.partial(self._rows, request)
+        return functools.partial(super().fetch, sql, params)
+
     def execute(self, sql: str, params: Sequence[Any] = (), *, often: bool = False) -> int:
-        with self.connection.wrap_database_errors:
-            if often and self._is_prepared(sql):
-                return self._prepared.execute(sql, params)  # type: ignore[no-any-return]
+        if often and (request := self._queue(sql, params)):
+            self._rows(request)
+            return request.result.command_tuples or 0
         return super().execute(sql, params)
 
-    def _is_prepared(self, sql: str) -> bool:
-        raw = self.connection.connection
-        usable = self._prepared and raw is not None and raw.pgconn is self._prepared.pgconn
-        return bool(usable and self.in_transaction() and self._prepared.has(sql))
+    def execute_soon(self, sql: str, params: Sequence[Any] = ()) -> None:
+        if not self._queue(sql, params):
+            super().execute(sql, params)
+
+    def _queue(self, sql: str, params: Sequence[Any]) -> Any:
+        if not self._prepared:
+            return None
+        with self.connection.wrap_database_errors:
+            return self._prepared.has(sql) and self._prepared.queue(sql, params)
+
+    def _rows(self, request: Any) -> list[Any]:
+        with self.connection.wrap_database_errors:
+            return self._prepared.rows(request)  # type: ignore[no-any-return]
 
     def is_conflict(self, error: BaseException) -> bool:
         return _sqlstate(error) in ("40001", "40P01")

@@ -1,15 +1,18 @@
-"""Prepared statements for a worker's claim transaction, on PostgreSQL with psycopg 3.
+"""Prepared, pipelined statements for a pool's own transactions, on PostgreSQL with psycopg 3.
 
-Planning these short statements costs the server several times what running them does, and Django's cursor
-prepares nothing. They are only a cache: one that has gone missing is prepared again.
+Planning these short statements, and waking both sides for each, costs several times what running them does.
+Django's cursor neither prepares nor pipelines. A prepared statement is only a cache: one that has gone
+missing is prepared again.
 """
 
 import itertools
 import re
+import select
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from psycopg import OperationalError, errors, pq
+from psycopg import OperationalError, Pipeline, errors, pq
 from psycopg.adapt import Transformer
 
 MOST = 200
@@ -19,8 +22,17 @@ OUT_OF_DATE = ("26000", "0A000")
 _names = (f"queuety_{number}".encode() for number in itertools.count())
 
 
+@dataclass(slots=True)
+class Request:
+    sql: str
+    params: Sequence[Any]
+    result: Any = None
+
+
 class Prepared:
-    """Those of one connection."""
+    """Those of one connection. They reach the server in the order in which they were queued."""
+
+    is_supported = staticmethod(Pipeline.is_supported)
 
     def __init__(self, raw: Any) -> None:
         self.pgconn = raw.pgconn
@@ -28,6 +40,7 @@ class Prepared:
         self.transformer = Transformer(raw)
         self.names: dict[str, bytes] = {}
         self.seen: set[str] = set()
+        self.queued: list[Request] = []
 
     def has(self, sql: str) -> bool:
         """Prepares a statement when it comes for the second time."""
@@ -38,34 +51,74 @@ class Prepared:
                 self.seen.clear()
             self.seen.add(sql)
             return False
-        numbers = itertools.count(1)
         name = next(_names)
-        self._checked(self.pgconn.prepare(name, re.sub("%s", lambda _: f"${next(numbers)}", sql).encode()))
+        self._check(self.pgconn.prepare(name, _numbered(sql)))
         self.names[sql] = name
         return True
 
-    def run_script(self, script: str) -> None:
-        """Several statements in one round trip. The driver sends no BEGIN once the server reports one."""
-        begin = "BEGIN; " if self.pgconn.transaction_status == pq.TransactionStatus.IDLE else ""
-        self._checked(self.pgconn.exec_((begin + script).encode()))
+    def queue(self, sql: str, params: Sequence[Any] = ()) -> Request:
+        self.queued.append(Request(sql, params))
+        return self.queued[-1]
 
-    def fetch(self, sql: str, params: Sequence[Any]) -> list[Any]:
-        result = self._run(sql, params)
-        if not result.ntuples:
+    def rows(self, request: Request) -> list[Any]:
+        if request.result is None:
+            self.flush()
+        if not request.result.ntuples:
             return []
-        self.transformer.set_pgresult(result)
-        return self.transformer.load_rows(0, result.ntuples, tuple)
+        self.transformer.set_pgresult(request.result)
+        return self.transformer.load_rows(0, request.result.ntuples, tuple)
 
-    def execute(self, sql: str, params: Sequence[Any]) -> int:
-        return self._run(sql, params).command_tuples or 0
+    def flush(self) -> None:
+        """Runs all that is queued in one round trip. The server skips whatever follows an error."""
+        requests, self.queued = self.queued, []
+        if not requests:
+            return
+        arguments = [
+            [None if value is None else str(value).encode(self.encoding) for value in request.params]
+            for request in requests
+        ]
+        try:
+            self._exchange(requests, arguments)
+        except BaseException:
+            # Half a conversation cannot be resumed. Closing the connection rolls the transaction back.
+            self.pgconn.finish()
+            raise
+        for request in requests:
+            self._check(request.result)
 
-    def _run(self, sql: str, params: Sequence[Any]) -> Any:
-        values = [None if value is None else str(value).encode(self.encoding) for value in params]
-        return self._checked(self.pgconn.exec_prepared(self.names[sql], values))
+    def _exchange(self, requests: list[Request], arguments: list[list[bytes | None]]) -> None:
+        pgconn = self.pgconn
+        pgconn.enter_pipeline_mode()
+        for request, values in zip(requests, arguments, strict=True):
+            if name := self.names.get(request.sql):
+                pgconn.send_query_prepared(name, values)
+            else:
+                pgconn.send_query_params(_numbered(request.sql), values)
+        pgconn.pipeline_sync()
+        while pgconn.flush():
+            self._await(select.POLLIN | select.POLLOUT)
+        for request in requests:
+            request.result = self._next_result()
+            if request.result is None or self._next_result() is not None:
+                raise OperationalError(f"The server broke off: {pq.error_message(pgconn)}")
+        self._next_result()
+        pgconn.exit_pipeline_mode()
 
-    def _checked(self, result: Any) -> Any:
+    def _next_result(self) -> Any:
+        # get_result() would wait by itself, but with the GIL held.
+        while self.pgconn.is_busy():
+            self._await(select.POLLIN)
+        return self.pgconn.get_result()
+
+    def _await(self, events: int) -> None:
+        waiting = select.poll()
+        waiting.register(self.pgconn.socket, events)
+        waiting.poll()
+        self.pgconn.consume_input()
+
+    def _check(self, result: Any) -> None:
         if result.status != pq.ExecStatus.FATAL_ERROR:
-            return result
+            return
         error = errors.error_from_result(result, self.encoding)
         if self.pgconn.status != pq.ConnStatus.OK:
             raise OperationalError(str(error))
@@ -73,3 +126,8 @@ class Prepared:
             self.names.clear()
             raise errors.SerializationFailure(str(error))  # so the transaction is run again
         raise error
+
+
+def _numbered(sql: str) -> bytes:
+    numbers = itertools.count(1)
+    return re.sub("%s", lambda _: f"${next(numbers)}", sql).encode()

@@ -65,6 +65,7 @@ def atomic(*, guarded: bool = True, timeout: float = 0) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             with db.beginning():
                 stack.enter_context(transaction.atomic(using=wrapper.alias))
+            stack.enter_context(db.committing())
             db.begun(outermost=True)
             if guarded:
                 guard()

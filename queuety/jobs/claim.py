@@ -120,12 +120,11 @@ class Claimer:
         for group, flag in ((ids - batched, 0), (ids & batched, states.BATCHED)):
             if group:
                 among, params = sql.among_params(group)
-                sql.execute(
+                sql.execute_soon(
                     f"UPDATE queuety_job SET state = {states.RUNNING}, attempts = attempts + 1, "
                     f"flags = (flags & ~{states.BATCHED}) | {flag}, started_at = {clock.sql()}, "
                     f"token = %s, pool_id = %s, worker_id = %s WHERE id {among}",
                     [token, self.pool_id, self.worker_id, *params],
-                    often=True,
                 )
 
     def _adapt(self, turn: Turn, desk: Desk) -> None:

@@ -26,14 +26,14 @@ def fencing():
 
 def gate_lock():
     """No lock is taken. The pause, harmless under the lock, makes sure that two claims meet."""
-    honest = usage.running
+    honest = usage.running_soon
 
-    def leisurely(gates=None):
-        uses = honest(gates)
+    def leisurely(gates):
+        uses = honest(gates)()
         time.sleep(0.02)
-        return uses
+        return lambda: uses
 
-    usage.running = leisurely
+    usage.running_soon = leisurely
     locks.GateLocks.take = lambda self, gates: set(gates)
 
 
