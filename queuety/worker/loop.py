@@ -57,7 +57,7 @@ class Worker:
         seat = board.seats[seat_number]
         self.seat = seat.record
         self.executor = execute.Executor()
-        self.meter = Meter(self.seat)
+        self.meter = Meter(self.seat, threaded=config.threads > 1)
         self.judge = WorkerJudge(config, board, seat, self.meter)
         self.telemetry = Telemetry(self.judge)
         self.claimer = Claimer(config.queues, self.seat.pool_id, self.seat.worker_id)

@@ -1,6 +1,7 @@
 """The memory that a worker's jobs take, in MB."""
 
 import contextlib
+import math
 import os
 import re
 import resource
@@ -16,8 +17,9 @@ _SIZES = re.compile(rb"VmHWM:\s*(\d+) kB\s*VmRSS:\s*(\d+)")
 
 
 class Meter:
-    def __init__(self, seat: SeatRecord) -> None:
+    def __init__(self, seat: SeatRecord, *, threaded: bool) -> None:
         self.seat = seat
+        self.threaded = threaded
         self.process = psutil.Process()
         self.status: int | None = None
         self.peak_reset: int | None = None
@@ -28,7 +30,8 @@ class Meter:
         self.children_before = 0.0
         self.largest: dict[str, float] = {}
         self.size = self.peak = self.size_before = 0.0
-        self.fresh_size = 0.0
+        self.fresh_size = self.fresh_before = 0.0
+        self.modules_before, self.least_size = 0, math.inf
         self.rebase(fresh=True)
 
     def rebase(self, *, fresh: bool) -> None:
@@ -43,16 +46,33 @@ class Meter:
             os.write(self.peak_reset, b"5")
         self.size_before = self.seat.peak_size = self.size
         self.seat.children_peak = 0
+        if self.threaded:
+            self.fresh_before, self.modules_before, self.least_size = (
+                self.fresh_size,
+                len(sys.modules),
+                math.inf,
+            )
 
     def need(self, handler: str, shared_by: int) -> float:
         """What one of `shared_by` jobs has taken since `begin`."""
         self._read()
         children = max(self.seat.children_peak, self._ended_children_peak())
-        growth = (self.peak - self.size_before + children) / shared_by
+        imported = self._imported() if self.threaded else 0
+        growth = (self.peak - self.size_before - imported + children) / shared_by
         # Freed memory stays with the process, so a handler's later runs seem to need less than its first.
         self.largest[handler] = max(growth, self.largest.get(handler, 0))
         ceiling = (self.peak - self.fresh_size + children) / shared_by
         return max(0, growth, min(self.largest[handler], ceiling))
+
+    def _imported(self) -> float:
+        """What stays of jobs that imported code. Threads share it, so as a need it would keep them idle."""
+        if len(sys.modules) <= self.modules_before:
+            return 0
+        # The least, because the size also holds what other threads' jobs have yet to free.
+        self.least_size = min(self.least_size, self.size)
+        imported = max(0, self.least_size - self.size_before)
+        self.fresh_size = self.seat.fresh_size = self.fresh_before + imported
+        return imported
 
     def _read(self) -> None:
         found = None if self.status is None else _SIZES.search(os.pread(self.status, 4096, 0))

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 from django.db import connection, transaction
 
@@ -120,6 +121,15 @@ def allocates(mb):
     """In small pieces, some of which outlive the job, so that the process keeps what is freed."""
     pieces = [b"%400d" % number for number in range(mb * MB // 450)]
     kept.append(pieces[::20])
+
+
+@queuety.handler
+def imports_lazily(passing_mb=0, latch=None):
+    if "a_large_client" not in sys.modules:
+        sys.modules["a_large_client"] = types.SimpleNamespace(tables=b"x" * 100 * MB)
+    with journal.span(size=len(b"x" * passing_mb * MB)):
+        if latch:
+            journal.wait_for(latch)
 
 
 @queuety.handler

@@ -8,7 +8,7 @@ from tests.support import journal
 from tests.support.pools import launcher
 from tests.support.waiting import until
 from tests.testapp.jobs import echo, latched, noted
-from tests.worker.handlers import act, allocates, allocates_in_a_subprocess
+from tests.worker.handlers import act, allocates, allocates_in_a_subprocess, imports_lazily
 from tests.worker.support import ALL_QUICK, labels, measured, reaches, standing, starts, waits_as
 
 DRAIN_AT_ONCE = "from queuety.worker import drain; drain.DRAIN_AFTER = 0"
@@ -157,3 +157,14 @@ def test_system_memory_holds_nothing_back_when_it_is(start_pool, container, why)
         == 0
     )
     assert standing(job) == ("completed", 1)
+
+
+@pytest.mark.once
+def test_what_threads_share_through_an_import_is_no_jobs_need(start_pool):
+    start_pool("--threads", 8)
+    for passing_mb in (30, 0):
+        reaches(imports_lazily.dispatch(passing_mb))
+    until(lambda: queuety.handler_profile(imports_lazily).sample_count == 2)
+    assert 25 < queuety.handler_profile(imports_lazily).memory_need_mb < 40
+    imports_lazily.dispatch_many([{"latch": "go"}] * 8)
+    starts(10)
