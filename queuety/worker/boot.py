@@ -60,6 +60,7 @@ def configure_logging(verbosity: int) -> None:
 def _child(main: Callable[..., None], config: PoolConfig, board: Board, *args: Any) -> None:
     # A group of its own: killing it takes in a handler's subprocesses, and Ctrl-C does not reach it.
     os.setpgid(0, 0)
+    _leave_the_terminal()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
@@ -83,6 +84,15 @@ def _child(main: Callable[..., None], config: PoolConfig, board: Board, *args: A
         logging.shutdown()
         sys.stdout.flush()
         os._exit(code)
+
+
+def _leave_the_terminal() -> None:
+    """Or a subprocess that touches it, as ffmpeg and ssh do, would freeze this whole background group."""
+    if os.isatty(0):
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+    for number in (signal.SIGTTIN, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _die_with_supervisor() -> None:

@@ -139,6 +139,11 @@ def allocates_in_a_subprocess(mb, escapes):
 
 
 @queuety.handler
+def shell(script):
+    return subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout
+
+
+@queuety.handler
 def describes_its_process():
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")

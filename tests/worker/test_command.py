@@ -14,7 +14,7 @@ from tests.support import journal
 from tests.support.pools import launcher
 from tests.support.waiting import until
 from tests.testapp.jobs import echo, latched, noted
-from tests.worker.handlers import act
+from tests.worker.handlers import act, shell
 from tests.worker.support import labels, measured, pools, reaches, standing, starts, waits_as, write_tree
 
 
@@ -264,3 +264,17 @@ cache.close = lambda: journal.note("closed")
 """
     pool = start_pool(launcher=launcher(opened)).started()
     assert [entry.pid for entry in journal.entries("closed")] == [pool.pid]
+
+
+@pytest.mark.once
+def test_a_subprocess_that_reaches_for_the_terminal_does_not_freeze_its_worker(start_pool):
+    in_a_terminal = """
+import fcntl, os, termios
+_, terminal = os.openpty()
+fcntl.ioctl(terminal, termios.TIOCSCTTY)
+os.dup2(terminal, 0)
+"""
+    scripts = "cat && echo empty", "cat /dev/tty || echo refused", "stty sane </dev/tty; echo set"
+    jobs = [shell.dispatch(script) for script in scripts]
+    start_pool(launcher=launcher(in_a_terminal))
+    assert [reaches(job).result for job in jobs] == ["empty\n", "refused\n", "set\n"]
