@@ -38,8 +38,7 @@ def fail(run: Run, cause: Exception | str) -> None:
     job_id = job_id or run.progress.get("job")
     run.record("step_failed", step, job_id=job_id, cost_units=unreported(run), error=error)
     _end(run, "failed")
-    if run.tree_id is not None:
-        run.notes("failure")["by_tree"] = isinstance(cause, Breach) and cause.budget == costs.TREE
+    run.progress["by_tree"] = isinstance(cause, Breach) and cause.budget == costs.TREE
     if isinstance(cause, Breach):
         budgets.announce(cause, tables.Workflow, workflow_id=run.id)
     _send(signals.workflow_failed, run, error=error)
@@ -67,10 +66,9 @@ def may_retry(run: Run) -> bool:
 
 def was_stopped_by_tree(run: Run) -> bool:
     """It failed for want of an ancestor's budget, or because a child that it waited for did."""
-    if not may_retry(run) or run.tree_id is None:
+    if not may_retry(run) or run.tree_id is None or not run.entered:
         return False
-    children = run.step.failed_children(run) if run.entered else []
-    return bool(run.notes("failure").get("by_tree")) or any(map(was_stopped_by_tree, children))
+    return bool(run.progress.get("by_tree")) or any(map(was_stopped_by_tree, run.step.failed_children(run)))
 
 
 def retry(run: Run) -> None:

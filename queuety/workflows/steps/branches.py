@@ -213,8 +213,9 @@ class Branches(Step):
         for key in ("error", "culprit"):
             progress.pop(key, None)
         progress.update(won=0, lost=0, again=[], stopping=[])
-        latest = {slot: rest for slot, *rest in _jobs(run.id, self.slots(run), "id", "state")}
-        for slot in self.slots(run)[: progress["next"]]:
+        begun = self.slots(run)[: progress["next"]]
+        latest = {slot: rest for slot, *rest in _jobs(run.id, begun, "id", "state")} if begun else {}
+        for slot in begun:
             index = slots.split(slot)[1]
             job_id, state = latest.get(slot, (None, states.CANCELLED))
             if index in rejected:
