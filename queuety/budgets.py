@@ -7,6 +7,7 @@ fails the run.
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -131,8 +132,14 @@ def breach_in(error: str | None) -> tuple[str, int, int] | None:
     return (found[1], int(found[2]), int(found[3])) if found else None
 
 
-def announce(breach: Breach, sender: Any, **ids: int | None) -> None:
-    """Once the transaction has committed, sends `budget_exceeded` and counts the breach."""
+def announce(breach: Breach, sender: Any, tally: Counter[str] | None = None, **ids: int | None) -> None:
+    """Once the transaction has committed, sends `budget_exceeded` and counts the breach.
+
+    A tree budget can stop thousands of runs at once. Breaches that share a `tally` are counted in one write.
+    """
     facts = {"budget": breach.budget, "error": str(breach), **ids}
     db.after_commit(lambda: signals.budget_exceeded.send_robust(sender, **facts))
-    db.after_commit(lambda: counters.add({counters.BUDGET_BREACHES + breach.budget: 1}))
+    amounts = Counter() if tally is None else tally
+    if not amounts:
+        db.after_commit(lambda: counters.add(amounts))
+    amounts[counters.BUDGET_BREACHES + breach.budget] += 1

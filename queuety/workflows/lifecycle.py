@@ -40,7 +40,7 @@ def fail(run: Run, cause: Exception | str) -> None:
     _end(run, "failed")
     run.progress["by_tree"] = isinstance(cause, Breach) and cause.budget == costs.TREE
     if isinstance(cause, Breach):
-        budgets.announce(cause, tables.Workflow, workflow_id=run.id)
+        budgets.announce(cause, tables.Workflow, run.session.breaches, workflow_id=run.id)
     _send(signals.workflow_failed, run, error=error)
     subject = f"Workflow {run.id} ({printable(run.definition.name)})"
     fields = {"workflow_id": run.id, "job_id": job_id}

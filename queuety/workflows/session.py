@@ -5,7 +5,7 @@ transaction takes all the locks that it will need at its start, in order of id, 
 """
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from queuety import clock, codec, db, states, tables
@@ -26,6 +26,7 @@ class Session:
         self.stirred: dict[int, Run] = {}
         self.ended: list[Run] = []
         self.events: list[db.Row] = []
+        self.breaches: Counter[str] = Counter()
         self.jobs: list[db.Row] = []
         self.held_jobs: list[db.Row] = []
         # By run and slot, the event that will name the step's one job once that has an id.

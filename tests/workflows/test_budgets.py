@@ -276,3 +276,15 @@ def test_a_free_step_that_overspent_runs_again_only_once_the_budget_is_raised(bu
     assert (retried(run.id).status, calls) == ("failed", ["spend"])
     queuety.set_workflow_budget(run.id, **{budget: 22})
     assert (retried(run.id).status, calls) == ("completed", ["spend"] * 2)
+
+
+def test_a_tree_budget_stops_and_a_retry_restarts_any_number_of_children_in_a_few_statements(
+    django_assert_max_num_queries, django_capture_on_commit_callbacks
+):
+    tree = flow.max_tree_cost_units(0).start_agents("items", flow.then(first)).wait_for_agents()
+    with django_assert_max_num_queries(80), django_capture_on_commit_callbacks(execute=True):
+        run_id = tree.dispatch({"items": [0] * 150})
+        queuety.set_workflow_budget(run_id, max_tree_cost_units=150)
+        queuety.retry_workflow(run_id)
+    assert counters.read(counters.BUDGET_BREACHES) == {"max_tree_cost_units": 150}
+    assert queuety.stats()["pending"] == 150
