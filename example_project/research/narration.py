@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from django.core.management import CommandError
+from django.urls import reverse
 
 import queuety
 from example_project.research.brief import printable
@@ -86,8 +87,8 @@ def show_resources(run: queuety.WorkflowStatus, pool: Pool) -> None:
     say(f"Budget of run {run.id}: {json.dumps(run.budget, indent=2)}")
 
 
-def show_next_steps() -> None:
+def show_next_steps(run_id: int) -> None:
     heading("Next")
     say(f'Ask your own question:\n  {MANAGE} demo FOLDER --question "TEXT"')
-    say("See these runs in the admin, at http://127.0.0.1:8000/admin/queuety/")
-    say(f"  {MANAGE} createsuperuser\n  {MANAGE} runserver")
+    say(f"See this run in the admin:\n  {MANAGE} createsuperuser\n  {MANAGE} runserver")
+    say(f"  then open http://127.0.0.1:8000{reverse('admin:queuety_workflow_change', args=[run_id])}")

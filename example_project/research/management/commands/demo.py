@@ -38,7 +38,7 @@ class Command(BaseCommand):
             call_command("migrate", verbosity=0)
             run = research_in_a_session(os.path.abspath(root), question, review)
             show_guardrails(run)
-            narration.show_next_steps()
+            narration.show_next_steps(run.id)
         except OperationalError as error:
             raise CommandError(f"The database cannot be used: {error}") from error
         except KeyboardInterrupt:
