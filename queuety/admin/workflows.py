@@ -94,5 +94,5 @@ def _with_items(rows: list[Context], branches: family.Branches, items: list[Any]
     """A branch has no arguments of its own to be known by."""
     for row in rows:
         index = branches.indexes[row["job"].id]
-        row["call"] = f"[{index}] {brief(items[index]) if index < len(items) else ''}"
+        row["call"] = _("Branch %d") % index + (f": {brief(items[index])}" if index < len(items) else "")
     return rows

@@ -57,10 +57,12 @@ def starting(text: str, *columns: str) -> Match:
 
 
 def containing(text: str, *columns: str) -> Match:
-    # The second test is for letters that the database's LOWER leaves alone.
-    tests = (f"LOWER({column}) LIKE %s ESCAPE '!' OR {column} LIKE %s ESCAPE '!'" for column in columns)
     pattern = "%" + storable(text).replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
-    return Match(" OR ".join(tests), [pattern.lower(), pattern] * len(columns))
+    tests = {f"LOWER({column})": pattern.lower() for column in columns}
+    if not pattern.isascii():
+        # For letters that the database's LOWER leaves alone.
+        tests |= dict.fromkeys(columns, pattern)
+    return Match(" OR ".join(f"{each} LIKE %s ESCAPE '!'" for each in tests), list(tests.values()))
 
 
 @db.patient

@@ -19,7 +19,8 @@ class Tally:
 
     @classmethod
     def sum(cls, tallies: Iterable["Tally"]) -> "Tally":
-        return sum(tallies, cls())
+        listed = list(tallies)
+        return cls(sum(each.count for each in listed), any(each.more for each in listed))
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.count + other.count, self.more or other.more)

@@ -109,7 +109,7 @@ def test_a_runs_page_says_what_holds_it_up(it, says):
         url("workflow", it.fanned), "Group budget full. Group 'openai' has 10", "20 reserved", "Pending 4"
     )
     assert current_box(page) == [("busy", "read")]
-    says(url("workflow", it.failed), "See the traceback", "[2] 'filings' Buried")
+    says(url("workflow", it.failed), "See the traceback", "Branch 2: 'filings' Buried")
     says(url("workflow", it.deciding), "approve or reject", "on timeout → draft")
     says(url("workflow", it.listening), "these signals: paid")
     says(url("workflow", it.delayed), "It is in a delay")
