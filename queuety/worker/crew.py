@@ -140,14 +140,14 @@ class Crew:
         member.process.close()
         has_jobs = bool(record.claiming) or seat.has_batch
         if not member.killed_for and record.pool_id != pool.lost_id and (code or has_jobs):
-            record.crashed, record.cause = True, f"Its worker process {_ending(code)}.".encode()
+            record.crashed, record.cause = True, f"Its worker process {ending(code)}.".encode()
         if record.crashed and (running := seat.running_ids):
             jobs = f"job{'s' * (len(running) > 1)} {', '.join(map(str, running))}"
-            logger.warning("Worker %d %s while it ran %s.", member.pid, _ending(code), jobs)
+            logger.warning("Worker %d %s while it ran %s.", member.pid, ending(code), jobs)
         elif (record.crashed or record.phase == Phase.BOOTING) and not pool.stopping:
             # No job's attempts will run out, so only a pause keeps this from repeating at full speed.
             when = "while starting" if record.phase == Phase.BOOTING else "outside any job"
-            self._back_off(f"Worker {member.pid} {_ending(code)} {when}")
+            self._back_off(f"Worker {member.pid} {ending(code)} {when}")
         if has_jobs:
             record.phase = Phase.DEAD
         else:
@@ -184,7 +184,7 @@ class Crew:
                 record.children_peak = max(record.children_peak, sum(sizes[1:]))
 
 
-def _ending(code: int) -> str:
+def ending(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
     name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from django.db import connections, reset_queries
+from django.utils import timezone, translation
 
 from queuety import db
 from queuety.admission.terms import Candidate
@@ -77,6 +78,8 @@ def run(batch: Batch, executor: Executor) -> None:
         if (outcome.kind or outcome.text) and not slot.note(position, outcome.kind, outcome[3:]):
             break
         record.finished = position + 1
+    if os.getpid() != executor.pid:
+        os._exit(0)  # a child that a handler forked has returned, and must not go on as a worker
     batch.outcomes += [
         Outcome(each.job, each.token, RETURNED) for each in batch.attempts[len(batch.seconds) :]
     ]
@@ -93,6 +96,8 @@ def _drop_broken_connections() -> None:
 def tidy(*, keep: str | None) -> None:
     """What Django does between requests. Queuety's own connection, `keep`, outlives CONN_MAX_AGE."""
     reset_queries()
+    translation.deactivate()
+    timezone.deactivate()
     for connection in connections.all(initialized_only=True):
         if connection.alias != keep:
             connection.close_if_unusable_or_obsolete()

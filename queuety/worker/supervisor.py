@@ -18,7 +18,7 @@ from queuety.text import printable
 from queuety.worker import boot, scaling
 from queuety.worker.board import Board, Phase
 from queuety.worker.config import PoolConfig
-from queuety.worker.crew import Crew, patience
+from queuety.worker.crew import Crew, ending, patience
 from queuety.worker.judge import memory_of
 from queuety.worker.keeper import Keeper
 
@@ -127,6 +127,8 @@ class Supervisor:
             self.keeper.kill()
             self.keeper.join()
         elif now - self.keeper_started_at > min(1.0, settings.STALE_TIMEOUT / 6):
+            if self.keeper is not None:
+                logger.warning("The keeper %s. Starting another.", ending(self.keeper.exitcode or 0))
             self.keeper_started_at = now
             try:
                 self.keeper = boot.start(_keep, "keeper", self.config, self.board, os.getpid())

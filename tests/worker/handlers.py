@@ -12,6 +12,7 @@ import time
 import types
 
 from django.db import connection, transaction
+from django.utils import timezone, translation
 
 import queuety
 from queuety.conf import MB, settings
@@ -136,6 +137,20 @@ def imports_lazily(passing_mb=0, latch=None):
 def allocates_in_a_subprocess(mb, escapes):
     code = f"import time; data = b'x' * {mb * MB}; time.sleep(0.2)"
     subprocess.run([sys.executable, "-S", "-c", code], start_new_session=escapes, check=True)
+
+
+@queuety.handler
+def localised(language=None, zone=None):
+    if language:
+        translation.activate(language)
+        timezone.activate(zone)
+    return translation.get_language(), timezone.get_current_timezone_name()
+
+
+@queuety.handler
+def forks():
+    child = os.fork()
+    return os.waitpid(child, 0) and "parent" if child else "child"
 
 
 @queuety.handler

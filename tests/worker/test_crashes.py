@@ -16,8 +16,18 @@ from tests.support.pools import is_alive, launcher
 from tests.support.waiting import until
 from tests.testapp.jobs import echo, latched
 from tests.testapp.models import Effect
-from tests.worker.handlers import act, describes_its_process, whoever_finishes
-from tests.worker.support import ALL_QUICK, heartbeats, labels, pools, reaches, standing, starts, waits_as
+from tests.worker.handlers import act, describes_its_process, forks, localised, whoever_finishes
+from tests.worker.support import (
+    ALL_QUICK,
+    LIVELY,
+    heartbeats,
+    labels,
+    pools,
+    reaches,
+    standing,
+    starts,
+    waits_as,
+)
 
 IMPATIENT = "from queuety.worker import crew; crew.SHORTEST_PATIENCE = 0.5"
 
@@ -166,6 +176,33 @@ def test_the_job_after_a_misbehaving_one_is_unharmed(start_pool, flags):
     assert [standing(following) for _, following in jobs.values()] == [("completed", 1)] * len(ends)
     assert list(Effect.objects.values_list("label", flat=True)) == ["written"] * len(ends)
     assert len({entry.pid for entry in journal.entries()}) == 1
+
+
+@pytest.mark.once
+def test_a_jobs_language_and_time_zone_do_not_pass_to_the_next(start_pool):
+    jobs = localised.dispatch("de", "Asia/Tokyo"), localised.dispatch()
+    assert start_pool("--once").wait() == 0
+    assert [queuety.job_status(job).result for job in jobs] == [["de", "Asia/Tokyo"], ["en-us", "UTC"]]
+
+
+@pytest.mark.once
+def test_a_forked_child_that_returns_does_not_become_a_worker(start_pool):
+    job = forks.dispatch()
+    start_pool()
+    assert reaches(job).result == "parent"
+
+
+@pytest.mark.once
+def test_a_killed_keeper_is_replaced_and_no_job_notices(start_pool):
+    job = latched.dispatch()
+    pool = start_pool(**LIVELY)
+    (start,) = starts(1)
+    (keeper,) = [child for child in pool.supervisor.children() if child.pid != start.pid]
+    keeper.kill()
+    until(lambda: "The keeper was killed by SIGKILL" in pool.log)
+    heartbeats(2)
+    journal.release("go")
+    assert reaches(job).attempts == 1
 
 
 @pytest.mark.once
