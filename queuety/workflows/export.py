@@ -2,14 +2,17 @@
 
 import copy
 import json
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
 from queuety import clock, db, tables
 from queuety.workflows.control import editing
 from queuety.workflows.references import Data
+from queuety.workflows.rows import select
 from queuety.workflows.run import Run
 from queuety.workflows.steps.branches import Branches
+from queuety.workflows.steps.wait_for_workflows import WaitForWorkflows
 
 FORMAT = 1
 
@@ -45,6 +48,9 @@ def exported(run: Run) -> Data:
         "branches": [
             {"index": index, "output": result and json.loads(result)} for index, result in finished.items()
         ],
+        "awaited": births(
+            step.target_ids(run) if isinstance(step, WaitForWorkflows) and not run.has_ended else []
+        ),
         "timeline": [
             {
                 "event": row.event,
@@ -76,6 +82,13 @@ def exported(run: Run) -> Data:
             }
             for row in _parts(tables.WorkflowArtifact, run)
         ],
+    }
+
+
+def births(run_ids: Collection[int]) -> dict[str, str]:
+    """When each was created, which tells it from another database's run with the same id."""
+    return {
+        str(run_id): _time(clock.from_database(moment)) for run_id, moment in select("created_at", run_ids)
     }
 
 

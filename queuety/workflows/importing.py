@@ -33,6 +33,8 @@ class Copy(NamedTuple):
     notes: Data
     # The current step's finished branches: their encoded outputs, by index.
     branches: dict[int, str | None]
+    # The runs that it is waiting for: when each was created, by id.
+    awaited: dict[int, str]
     events: list[db.Row]
     signals: list[db.Row]
     artifacts: list[db.Row]
@@ -57,6 +59,7 @@ def checked(export: Data, definition: Definition) -> Copy:
         tree_cost_units=_count(used["tree_cost_units"], "tree_cost_units") if has_tree else None,
         notes=_notes(export["notes"]),
         branches=dict(map(_branch, _list(export["branches"]))),
+        awaited={_count(int(key), "An id"): born for key, born in export["awaited"].items()},
         events=[_event(each, definition) for each in _list(export["timeline"])],
         signals=[_signal(each) for each in _list(export["signals"])],
         artifacts=stored,

@@ -11,7 +11,7 @@ from queuety.workflows import lifecycle, timers
 from queuety.workflows.advance import open_visit
 from queuety.workflows.control import editing
 from queuety.workflows.definition import Definition
-from queuety.workflows.export import FORMAT, exported
+from queuety.workflows.export import FORMAT, births, exported
 from queuety.workflows.importing import GOING, Copy, checked
 from queuety.workflows.rebuilding import rebuilt
 from queuety.workflows.references import Data
@@ -61,6 +61,12 @@ def fork_workflow(workflow_id: int) -> int:
 
 @db.transactional
 def _create(copy: Copy, event: str, detail: str | None) -> int:
+    here = births(copy.awaited)
+    if strangers := [run_id for run_id, born in copy.awaited.items() if here.get(str(run_id)) != born]:
+        raise InvalidPayload(
+            f"The export cannot be replayed. It waits for workflow {strangers[0]}, which is not in this "
+            "database. Export the run again once that wait is over."
+        )
     session = Session()
     (run_id,) = session.insert(copy.definition, [copy.state])
     run = session.adopt(run_id, copy.definition, copy.state)

@@ -6,6 +6,7 @@ from datetime import date
 import pytest
 
 import queuety
+from queuety import clock
 from queuety.models import Job, Workflow, WorkflowEvent
 from queuety.testing import drain
 from queuety.workflows import history, inspection
@@ -320,3 +321,21 @@ def test_branches_that_do_not_fit_their_export_are_refused(damage):
     with pytest.raises(queuety.InvalidPayload):
         queuety.replay_workflow(exported(run_id) | damage)
     assert (Workflow.objects.count(), Job.objects.count()) == (1, 2)
+
+
+@pytest.mark.parametrize("elsewhere", ["no such run", "another run"])
+def test_a_replay_waits_only_for_the_very_runs_that_the_original_waited_for(elsewhere):
+    team = (
+        flow.then(first).compensate_with(undo).start_agents("items", flow.wait_for_input()).wait_for_agents()
+    )
+    run = finished(team.compensate_on_failure(), {"items": [1]})
+    export = exported(run.id)
+    assert status(queuety.replay_workflow(export)).waiting_for == run.waiting_for
+    child = Workflow.objects.filter(id__in=run.waiting_for)
+    child.delete() if elsewhere == "no such run" else child.update(created_at=clock.Now(-60))
+    before = Workflow.objects.count()
+    with pytest.raises(
+        queuety.InvalidPayload, match=f"waits for workflow {run.waiting_for[0]}, which is not"
+    ):
+        queuety.replay_workflow(export)
+    assert (Workflow.objects.count(), drain()) == (before, 0)

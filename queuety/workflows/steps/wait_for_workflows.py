@@ -61,13 +61,13 @@ class WaitForWorkflows(Step):
         run.progress["wins" if status == "completed" else "losses"] -= 1
 
     def waiting_for(self, run: Run) -> list[Any]:
-        return [target.id for target in self._read(run, self._target_ids(run)) if target.status not in ENDED]
+        return [target.id for target in self._read(run, self.target_ids(run)) if target.status not in ENDED]
 
     def poll(self, run: Run) -> Done | None:
         progress = run.progress
         if progress.get("watching") and progress["wins"] > 0 and progress["losses"] > 0:
             return None
-        ids = self._target_ids(run)
+        ids = self.target_ids(run)
         targets = self._read(run, ids)
         if missing := set(ids) - {target.id for target in targets}:
             raise StepFailed(f"There is no workflow with the id {min(missing)}.")
@@ -93,7 +93,7 @@ class WaitForWorkflows(Step):
 
     def failed_children(self, run: Run) -> list[Run]:
         try:
-            ids = self._target_ids(run)
+            ids = self.target_ids(run)
         except (StepFailed, InvalidOptions):
             return []
         own = [row[0] for row in select("1", ids, f" AND parent_id = {run.id:d} AND status = 'failed'")]
@@ -106,7 +106,7 @@ class WaitForWorkflows(Step):
             lifecycle.retry(child)
         super().reopen(run)
 
-    def _target_ids(self, run: Run) -> list[int]:
+    def target_ids(self, run: Run) -> list[int]:
         source, group = self.spec["workflows"], self.spec["group_key"]
         if group is not None:
             if group not in run.notes("groups"):
