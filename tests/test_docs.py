@@ -1,11 +1,15 @@
 """The manual's Python examples run as they stand: each page is one module, block after block."""
 
+import dataclasses
 import re
 import sys
 import types
 from pathlib import Path
 
 import pytest
+
+import queuety
+import queuety.testing
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -33,3 +37,19 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_names_all_that_is_public():
+    public = {*queuety.__all__, *queuety.signals.__all__, *queuety.testing.__all__}
+    for value in (getattr(queuety, name) for name in queuety.__all__):
+        if dataclasses.is_dataclass(value):
+            public |= {field.name for field in dataclasses.fields(value)}
+    for kind in (queuety.WorkflowBuilder, queuety.MachineBuilder, queuety.BatchBuilder, queuety.Context):
+        public |= set(dir(kind))
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text()))
+    assert {name for name in public - named if not name.startswith("_")} == set()
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs/index.md").read_text()))
+    assert listed == {page.name for page in PAGES} - {"README.md", "index.md"}
