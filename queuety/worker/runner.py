@@ -1,5 +1,6 @@
 """Running one batch in one slot, in the worker's own thread or in one of its pool."""
 
+import contextlib
 import logging
 import math
 import os
@@ -9,7 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from django.db import connections, reset_queries
+from django.db import Error, connections, reset_queries
 from django.utils import timezone, translation
 
 from queuety import db
@@ -90,7 +91,7 @@ def _drop_broken_connections() -> None:
     """Or the rest of the batch would fail on them too."""
     for connection in connections.all(initialized_only=True):
         if connection.errors_occurred:
-            connection.close_if_unusable_or_obsolete()
+            _quietly(connection.close_if_unusable_or_obsolete)
 
 
 def tidy(*, keep: str | None) -> None:
@@ -100,7 +101,13 @@ def tidy(*, keep: str | None) -> None:
     timezone.deactivate()
     for connection in connections.all(initialized_only=True):
         if connection.alias != keep:
-            connection.close_if_unusable_or_obsolete()
+            _quietly(connection.close_if_unusable_or_obsolete)
+
+
+def _quietly(close: Callable[[], None]) -> None:
+    """MySQL's driver raises if the connection is closed already. Django forgets it all the same."""
+    with contextlib.suppress(Error):
+        close()
 
 
 class SlotThread:
@@ -127,5 +134,6 @@ class SlotThread:
             try:
                 return self.inbox.get(timeout=LINGER)
             except queue.Empty:
-                connections.close_all()
+                for connection in connections.all(initialized_only=True):
+                    _quietly(connection.close)
         return self.inbox.get()
