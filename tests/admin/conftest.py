@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 from django.conf import settings
+from django.db import connections
 
 from tests.admin import scene
 
@@ -28,4 +29,6 @@ def page(live_server, admin_client, monkeypatch):
         tab.on("request", lambda sent: sent.url.startswith(live_server.url) or faults.append(sent.url))
         yield tab
         browser.close()
+        # Django keeps separate ones for that loop, which are out of reach once it ends.
+        connections.close_all()
     assert faults == []

@@ -117,10 +117,10 @@ def test_what_is_not_decorated_never_runs_and_holds_up_nobody(name):
 
 
 def test_a_named_handler_survives_a_move():
-    job_id = queuety.handler(name="reports.send")(add.target).dispatch(1)
-    del registry.handlers["reports.send"]
+    job_id = queuety.handler(name="mover")(add.target).dispatch(1)
+    del registry.handlers["mover"]
 
-    @queuety.handler(name="reports.send")
+    @queuety.handler(name="mover")
     def moved(a):
         return "moved"
 

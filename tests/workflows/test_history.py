@@ -331,6 +331,7 @@ def test_a_replay_waits_only_for_the_very_runs_that_the_original_waited_for(else
     run = finished(team.compensate_on_failure(), {"items": [1]})
     export = exported(run.id)
     assert status(queuety.replay_workflow(export)).waiting_for == run.waiting_for
+    drain()
     child = Workflow.objects.filter(id__in=run.waiting_for)
     child.delete() if elsewhere == "no such run" else child.update(created_at=clock.Now(-60))
     before = Workflow.objects.count()
