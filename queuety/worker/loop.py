@@ -32,6 +32,7 @@ from queuety.worker.worker_judge import WorkerJudge
 logger = logging.getLogger("queuety.worker")
 
 LONGEST_PAUSE_ONCE = 0.05
+SIBLING_WAIT = 0.001
 
 
 def pause_after(idle_for: float, longest: float) -> float:
@@ -81,6 +82,8 @@ class Worker:
         look = True
         try:
             while self.seat.busy or not self._is_leaving():
+                if self.threads:
+                    self._await_siblings()
                 batches = self._collect()
                 if time.monotonic() >= self.telemetry.due_at and batches:
                     self._save_telemetry()
@@ -111,6 +114,16 @@ class Worker:
         if self.judge.wants_replacing:
             return f"at {self.meter.size:.0f} MB it leaves too little room for the next job"
         return None
+
+    def _await_siblings(self) -> None:
+        """Jobs that started together often end together, and one turn can serve them all."""
+        until = time.monotonic() + SIBLING_WAIT
+        while self.ended and (left := until - time.monotonic()) > 0:
+            ended = {batch.slot for batch in self.ended.copy()}
+            claims = {slot.record.token for slot in ended}
+            if not any(slot.record.token in claims for slot in self.threads.keys() - ended):
+                return
+            self._sleep(left, None)
 
     def _collect(self) -> list[Batch]:
         batches = [self.ended.popleft() for _ in range(len(self.ended))]
