@@ -73,7 +73,11 @@ class Dialect:
             # Leaving a column out is cheaper than sending NULL, and no nullable column has a default.
             rows = [{column: value for column, value in rows[0].items() if value is not None}]
         sql, params = statements.insert_values(table, rows)
-        return sorted(row[0] for row in self.fetch(f"{sql} RETURNING id", params, often=len(rows) == 1))
+        run = self.insert_alone if len(rows) == 1 else self.fetch
+        return sorted(row[0] for row in run(f"{sql} RETURNING id", params))
+
+    def insert_alone(self, sql: str, params: Sequence[Any]) -> list[Any]:
+        return self.fetch(sql, params, often=True)
 
     def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: Condition) -> int:
         """Gives each row, found by its "id", its own values."""

@@ -22,6 +22,8 @@ STEADY_PLANS = {
     "jit": "off",
     "plan_cache_mode": "force_generic_plan",
 }
+# Inserts on one connection before they are prepared. A request's few would not repay it.
+FEW_INSERTS = 10
 
 
 @dataclass
@@ -45,6 +47,7 @@ class PostgreSQL(Dialect):
     # Set while a transaction is pipelined, which only one that `committing` will end may be.
     _prepared: Any = None
     _will_commit = False
+    _inserts: tuple[Any, int] = (None, 0)
 
     def now(self, plus: float) -> str:
         return f"(statement_timestamp() + interval '{plus:.6f} seconds')" if plus else "statement_timestamp()"
@@ -77,6 +80,21 @@ class PostgreSQL(Dialect):
             f"INSERT INTO {table} ({', '.join([*fixed, *varying])}) SELECT {', '.join(values)} FROM {source}"
         )
         return sorted(row[0] for row in self.fetch(f"{sql} RETURNING id", params + lists))
+
+    def insert_alone(self, sql: str, params: Sequence[Any]) -> list[Any]:
+        """A run of dispatches is prepared, except where that could be noticed or outlast this wrapper."""
+        wrapper = self.connection
+        # Inside the caller's transaction, a statement that had been deallocated could not be tried again.
+        if wrapper.autocommit and not (wrapper.execute_wrappers or wrapper.queries_logged or wrapper.pool):
+            wrapper.close_if_health_check_failed()
+            raw, count = self._inserts
+            self._inserts = wrapper.connection, count + 1 if raw is wrapper.connection else 1
+            if self._inserts[1] > FEW_INSERTS and (prepared := self._statements()):
+                wrapper.validate_thread_sharing()
+                with wrapper.wrap_database_errors:
+                    if not self.in_transaction() and prepared.has(sql):
+                        return prepared.rows(prepared.queue(sql, params))  # type: ignore[no-any-return]
+        return super().insert_alone(sql, params)
 
     def update(self, table: str, rows: Sequence[Row], types: dict[str, str], where: Condition) -> int:
         fixed, varying = statements.split(rows)
@@ -140,14 +158,18 @@ class PostgreSQL(Dialect):
         calls = (f"set_config('{name}', '{value}', TRUE)" for name, value in options.items())
         self.execute_soon(f"SELECT {', '.join(calls)}")
 
-    def _start_pipeline(self) -> None:
+    def _statements(self) -> Any:
+        """The connection's prepared statements, if it can have any."""
         session = self.session()
         if session.prepared is None and session.keeps_state:
             prepared = import_string("queuety.db.prepared.Prepared")
             session.prepared = prepared.is_supported() and prepared(session.raw)
+        return session.prepared
+
+    def _start_pipeline(self) -> None:
         # A project that wraps Django's cursor sees every statement.
-        if session.prepared and self._will_commit and not self.connection.execute_wrappers:
-            self._prepared = session.prepared
+        if self._will_commit and not self.connection.execute_wrappers and (prepared := self._statements()):
+            self._prepared = prepared
             self.connection.execute_wrappers.append(self._after_queued)
             if not self.in_transaction():
                 # The driver sends no BEGIN or COMMIT of its own once the server has had ours.

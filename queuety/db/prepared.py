@@ -1,4 +1,4 @@
-"""Prepared, pipelined statements for a pool's own transactions, on PostgreSQL with psycopg 3.
+"""Prepared, pipelined statements for a pool's transactions and for runs of dispatches. Needs psycopg 3.
 
 Planning these short statements, and waking both sides for each, costs several times what running them does.
 Django's cursor neither prepares nor pipelines. A prepared statement is only a cache: one that has gone
@@ -32,7 +32,9 @@ class Request:
 class Prepared:
     """Those of one connection. They reach the server in the order in which they were queued."""
 
-    is_supported = staticmethod(Pipeline.is_supported)
+    @staticmethod
+    def is_supported() -> bool:
+        return Pipeline.is_supported() and hasattr(select, "poll")
 
     def __init__(self, raw: Any) -> None:
         self.pgconn = raw.pgconn
