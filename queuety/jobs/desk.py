@@ -15,6 +15,7 @@ BATCH_SECONDS = 0.02
 # No job of a batch starts later than this after the claim, which bounds how stale a claim can be.
 BATCH_DEADLINE = 0.05
 IMPORT_RETRY = 30.0
+MOST_KNOWN = 10_000
 
 
 class Judge:
@@ -30,6 +31,10 @@ class Judge:
         """A claim's transaction is starting, or starting again."""
         now = time.monotonic()
         self.refused_until = {demand: until for demand, until in self.refused_until.items() if until > now}
+        # Only here: from a claim until its jobs are prepared, their handlers must stay.
+        if len(self.handlers) + len(self.unknown) > MOST_KNOWN:
+            self.handlers.clear()
+            self.unknown.clear()
 
     def study(self) -> bool:
         """Does what must not be done under a lock, such as importing. Returns whether there was any."""
@@ -39,9 +44,6 @@ class Judge:
         return bool(unseen)
 
     def learn(self, terms: Terms) -> None:
-        if len(self.handlers) + len(self.unknown) > 10_000:
-            self.handlers.clear()
-            self.unknown.clear()
         try:
             handler = registry.resolve(terms.handler, terms.options.get("path"))
             if misfit := handler.misfit(terms.options["shape"]):
