@@ -106,8 +106,6 @@ class Executor:
         try:
             outcome = self._run_atomic(attempt) if job.terms.atomic else self._run_plain(attempt)
         except BaseException as error:
-            if os.getpid() != self.pid:
-                os._exit(1)  # a child that the handler forked must not go on as a worker
             self._roll_back_leftovers()
             outcome = self._failure(attempt, error)
         finally:
@@ -117,6 +115,19 @@ class Executor:
                 db.persist(db.patient(write))
         return outcome
 
+    def _user_code(self, attempt: Attempt) -> Any:
+        """A child that it forks ends here, before it can touch our transaction, the board or the next job."""
+        try:
+            result = self.pipeline(attempt)
+        except BaseException as error:
+            if os.getpid() != self.pid:
+                code = (error.code or 0) if isinstance(error, SystemExit) else 1
+                os._exit(code % 256 if isinstance(code, int) else 1)
+            raise
+        if os.getpid() != self.pid:
+            os._exit(0)
+        return result
+
     def _call(self, attempt: Attempt) -> Any:
         if attempt.call:
             return attempt.call(attempt, attempt.code)
@@ -124,7 +135,7 @@ class Executor:
         return attempt.code.run(*args, **kwargs)
 
     def _run_plain(self, attempt: Attempt) -> Outcome:
-        result = self.pipeline(attempt)
+        result = self._user_code(attempt)
         if self._roll_back_leftovers():
             raise TransactionLeftOpen("The handler left a transaction open, so its writes were rolled back.")
         return Outcome(attempt.job, attempt.token, DONE, None if result is None else self._encoded(result))
@@ -139,7 +150,7 @@ class Executor:
         try:
             with contextlib.ExitStack() as stack:
                 db.persist(db.patient(lambda: stack.enter_context(db.atomic(guarded=False, timeout=timeout))))
-                result = self.pipeline(attempt)
+                result = self._user_code(attempt)
                 if len(db.connection().atomic_blocks) != self.depth + 1:
                     raise TransactionLeftOpen("The handler did not leave its transaction as it found it.")
                 db.connection().validate_no_broken_transaction()

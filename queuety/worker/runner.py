@@ -79,8 +79,6 @@ def run(batch: Batch, executor: Executor) -> None:
         if (outcome.kind or outcome.text) and not slot.note(position, outcome.kind, outcome[3:]):
             break
         record.finished = position + 1
-    if os.getpid() != executor.pid:
-        os._exit(0)  # a child that a handler forked has returned, and must not go on as a worker
     batch.outcomes += [
         Outcome(each.job, each.token, RETURNED) for each in batch.attempts[len(batch.seconds) :]
     ]

@@ -148,9 +148,12 @@ def localised(language=None, zone=None):
 
 
 @queuety.handler
-def forks():
-    child = os.fork()
-    return os.waitpid(child, 0) and "parent" if child else "child"
+def forks(exit_with=None):
+    """Returns its child's exit code."""
+    Effect.objects.create(label="before the fork")
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return "child" if exit_with is None else sys.exit(exit_with)
 
 
 @queuety.handler

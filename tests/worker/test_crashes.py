@@ -186,10 +186,14 @@ def test_a_jobs_language_and_time_zone_do_not_pass_to_the_next(start_pool):
 
 
 @pytest.mark.once
-def test_a_forked_child_that_returns_does_not_become_a_worker(start_pool):
-    job = forks.dispatch()
-    start_pool()
-    assert reaches(job).result == "parent"
+def test_a_forked_child_that_returns_or_exits_does_not_become_a_worker(start_pool):
+    ways = [{}, {"exit_with": 0}, {"exit_with": 3}]
+    jobs = forks.dispatch_many(ways)
+    act.dispatch_many({"label": number} for number in range(3))
+    jobs += forks.using(atomic=True).dispatch_many(ways)
+    start_pool(launcher=launcher(ALL_QUICK))
+    assert [reaches(job).result for job in jobs] == [0, 0, 3] * 2
+    assert (Effect.objects.count(), sorted(labels())) == (6, [0, 1, 2])
 
 
 @pytest.mark.once
