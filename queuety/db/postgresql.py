@@ -82,10 +82,10 @@ class PostgreSQL(Dialect):
         return sorted(row[0] for row in self.fetch(f"{sql} RETURNING id", params + lists))
 
     def insert_alone(self, sql: str, params: Sequence[Any]) -> list[Any]:
-        """A run of dispatches is prepared, except where that could be noticed or outlast this wrapper."""
+        """A run of dispatches is prepared, except where that could be noticed."""
         wrapper = self.connection
         # Inside the caller's transaction, a statement that had been deallocated could not be tried again.
-        if wrapper.autocommit and not (wrapper.execute_wrappers or wrapper.queries_logged or wrapper.pool):
+        if wrapper.autocommit and not (wrapper.execute_wrappers or wrapper.queries_logged):
             wrapper.close_if_health_check_failed()
             raw, count = self._inserts
             self._inserts = wrapper.connection, count + 1 if raw is wrapper.connection else 1
@@ -163,7 +163,7 @@ class PostgreSQL(Dialect):
         session = self.session()
         if session.prepared is None and session.keeps_state:
             prepared = import_string("queuety.db.prepared.Prepared")
-            session.prepared = prepared.is_supported() and prepared(session.raw)
+            session.prepared = prepared.is_supported() and prepared.of(session.raw)
         return session.prepared
 
     def _start_pipeline(self) -> None:

@@ -19,7 +19,7 @@ MOST = 200
 # The statement was deallocated, or a migration has changed its tables.
 OUT_OF_DATE = ("26000", "0A000")
 
-_names = (f"queuety_{number}".encode() for number in itertools.count())
+_numbers = itertools.count()
 
 
 @dataclass(slots=True)
@@ -44,6 +44,13 @@ class Prepared:
         self.seen: set[str] = set()
         self.queued: list[Request] = []
 
+    @classmethod
+    def of(cls, raw: Any) -> "Prepared":
+        """Kept on the driver's connection, since psycopg's pool lends that out again and again."""
+        if not hasattr(raw, "queuety_prepared"):
+            raw.queuety_prepared = cls(raw)
+        return raw.queuety_prepared  # type: ignore[no-any-return]
+
     def has(self, sql: str) -> bool:
         """Prepares a statement when it comes for the second time."""
         if sql in self.names:
@@ -53,7 +60,7 @@ class Prepared:
                 self.seen.clear()
             self.seen.add(sql)
             return False
-        name = next(_names)
+        name = b"queuety_%d" % next(_numbers)
         self._check(self.pgconn.prepare(name, _numbered(sql)))
         self.names[sql] = name
         return True

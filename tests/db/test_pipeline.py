@@ -79,6 +79,15 @@ def test_a_transaction_whose_statements_were_deallocated_is_run_again(sql):
     assert count() == 1
 
 
+def test_a_connection_that_is_lent_to_another_thread_prepares_nothing_twice(sql, monkeypatch):
+    prepared = "SELECT name FROM pg_prepared_statements ORDER BY name"
+    before = sql.fetch(prepared)
+    monkeypatch.setattr(connection, "queuety_dialect", type(sql)(sql.connection))
+    for _ in range(2):
+        db.transactional(db.dialect().execute_soon)(ADD, [1])
+    assert (count(), sql.fetch(prepared)) == (2, before)
+
+
 def test_a_notification_that_arrives_with_the_commit_is_not_missed(sql):
     listener = Listener()
     assert listener.socket() is not None
