@@ -19,6 +19,8 @@ from ctypes import c_bool, c_char, c_double, c_int64
 from multiprocessing import reduction
 from typing import Any, NamedTuple
 
+from queuety.jobs import dependencies
+
 JOURNAL_BYTES = 128 * 1024
 _ENTRY = struct.Struct("iii")  # position in the batch, kind of outcome, length
 
@@ -48,6 +50,7 @@ class PoolRecord(ctypes.Structure):
         ("quiet_at", c_double),  # when its latest round that found nothing to do began
         # From the workers.
         ("active_at", c_double),
+        ("moved_at", c_double),  # a claim set jobs aside
         ("doubt_at", c_double),  # a claim may have committed unseen
         ("has_claimed", c_bool),
         ("drain_for", c_int64),
@@ -55,6 +58,11 @@ class PoolRecord(ctypes.Structure):
         ("drain_until", c_double),
         ("drain_all", c_bool),
     )
+
+    @property
+    def settled_at(self) -> float:
+        """Only a later look shows that nothing can start, for a claim may put a job off for a moment."""
+        return float(max(self.active_at, self.moved_at + dependencies.LOOK_AGAIN))
 
 
 class SeatRecord(ctypes.Structure):

@@ -101,7 +101,7 @@ class Keeper:
         pool = self.board.pool
         began = time.monotonic()
         # With --once, the pool ends only after a round in which every chore found nothing.
-        whole = self.config.once and pool.quiet_at <= pool.active_at and not self.board.busy_slots()
+        whole = self.config.once and pool.quiet_at <= pool.settled_at and not self.board.busy_slots()
         if whole and self.sweep.came_round:
             self.hurry_sweep = True
         done = sum(self._do(chore, force=False) for chore in self.urgent)
@@ -182,6 +182,8 @@ class Keeper:
         if room > 0 and due.glance(self.config.queues, self.judge.refused_until).has_work:
             turn = self.claimer.turn([], Desk(self.judge, room), new_id(), count_only=True)
             batches, again = turn.batches, turn.again
+            if turn.moved:
+                pool.moved_at = time.monotonic()
             telemetry.save_deferrals(turn.deferrals)
         if again and not batches:
             return 1

@@ -148,6 +148,8 @@ class Worker:
             batch.slot.record.token = 0
             self.free_slots.append(batch.slot)
         self.telemetry.add_deferrals(turn.deferrals)
+        if turn.moved:
+            self.pool.moved_at = time.monotonic()
         if outcomes or turn.batches or turn.moved:
             self.active_at = self.pool.active_at = time.monotonic()
         elif not turn.again and not self.judge.wants_replacing:

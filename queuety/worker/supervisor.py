@@ -178,7 +178,7 @@ class Supervisor:
         idle = all(
             seat.phase == Phase.READY and not (seat.busy or seat.claiming or seat.stop) for seat in seats
         )
-        return bool(seats) and idle and looked_at > self.pool.active_at
+        return bool(seats) and idle and looked_at > self.pool.settled_at
 
     def _wind_down(self) -> None:
         now = time.monotonic()

@@ -5,9 +5,11 @@ import signal
 
 import pytest
 from django.core.management import CommandError, call_command
+from django.db import transaction
 from django.utils import autoreload
 
 import queuety
+from queuety import tables
 from queuety.management.commands.queuety_work import Command, pool_config
 from queuety.worker import reload
 from tests.support import journal
@@ -132,6 +134,19 @@ def test_once_does_all_that_needs_no_clock_and_leaves_nothing_behind(start_pool,
     ]
     assert journal.peak(label="limited") <= 2
     assert pools() == []
+
+
+@pytest.mark.vendor("postgresql")
+def test_once_comes_back_for_a_job_whose_dependency_was_locked_when_it_looked(start_pool):
+    first = echo.dispatch()
+    follower = echo.using(after=first).dispatch()
+    slowly = "from queuety.jobs import dependencies; dependencies.LOOK_AGAIN = 0.5"
+    with transaction.atomic():
+        tables.Job.objects.select_for_update().get(id=first)
+        pool = start_pool("--once", launcher=launcher(slowly))
+        until(tables.Job.objects.filter(id=follower, run_at__isnull=False).exists)
+    assert pool.wait() == 0
+    assert standing(follower) == ("completed", 1)
 
 
 def test_a_job_too_long_for_the_envelope_waits_while_shorter_ones_go_on(start_pool):
