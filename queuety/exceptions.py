@@ -39,6 +39,9 @@ class InvalidSetting(QueuetyError, ImproperlyConfigured):
 class Retry(QueuetyError):
     """Raised by a handler to run again later without spending an attempt."""
 
+    # For a subclass whose __init__ does not call ours.
+    after: float | None = None
+
     def __init__(self, after: float | timedelta | None = None) -> None:
         seconds = after.total_seconds() if isinstance(after, timedelta) else after
         if seconds is not None and not (

@@ -95,6 +95,20 @@ def test_retry_waits_as_asked_and_is_free_a_hundred_times():
     assert (job_status(endless).status, job_status(endless).attempts) == ("buried", 2)
 
 
+def test_a_subclass_of_retry_with_an_init_of_its_own_backs_off():
+    class Throttled(queuety.Retry):
+        def __init__(self, response):
+            self.response = response
+
+    @queuety.handler
+    def throttled():
+        raise Throttled(429)
+
+    job_id = throttled.dispatch()
+    assert work() == 1
+    assert (job_status(job_id).attempts, job_status(job_id).waiting_reason) == (0, "backoff")
+
+
 def test_fail_buries_at_once():
     @queuety.handler(on_failure=note_failure)
     def gives_up():
