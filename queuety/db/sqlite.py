@@ -68,7 +68,12 @@ class SQLite(Dialect):
         return "is locked" in str(error)
 
     def in_transaction(self) -> bool:
-        return bool(self.connection.connection.in_transaction)
+        try:
+            return bool(self.connection.connection.in_transaction)
+        except self.connection.Database.ProgrammingError:
+            # It was closed behind Django's back, and Django takes any SQLite connection for usable.
+            self.connection.close()
+            return False
 
 
 def _alike(rows: Sequence[Row], statement: Callable[[Row], str]) -> Iterator[tuple[str, list[list[Any]]]]:
