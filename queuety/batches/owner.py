@@ -71,17 +71,15 @@ def settle(tallies: Iterable[Tally]) -> None:
 
 
 @db.transactional
-def cancel_batch(batch_id: int) -> None:
+def cancel_batch(id: int) -> None:
     """Cancels the jobs that have not ended. `always` fires once those that are running have stopped."""
-    batch_id = by_id(tables.Batch.objects.only("id"), batch_id, "batch").id
-    tally = OWNER.lock([batch_id]).get(batch_id)
+    id = by_id(tables.Batch.objects.only("id"), id, "batch").id
+    tally = OWNER.lock([id]).get(id)
     if tally is None or tally.status != "running":
-        raise InvalidTransition(
-            f"Batch {batch_id} has already ended as {tally.status if tally else 'removed'}."
-        )
+        raise InvalidTransition(f"Batch {id} has already ended as {tally.status if tally else 'removed'}.")
     tally.status = "cancelled"
     for start in range(0, tally.total, control.CHUNK):
-        endings = control.cancel_owned(states.BATCH, batch_id, range(start, start + control.CHUNK))
+        endings = control.cancel_owned(states.BATCH, id, range(start, start + control.CHUNK))
         dependencies.cancel_dependents([ending.job_id for ending in endings])
         tally.count("cancelled", len(endings))
     settle([tally])

@@ -26,8 +26,8 @@ class BatchStatus:
 
 
 @db.patient
-def batch_status(batch_id: int) -> BatchStatus:
-    return status_of(by_id(tables.Batch.objects.defer("callbacks"), batch_id, "batch"))
+def batch_status(id: int) -> BatchStatus:
+    return status_of(by_id(tables.Batch.objects.defer("callbacks"), id, "batch"))
 
 
 def status_of(row: Any) -> BatchStatus:
@@ -35,9 +35,9 @@ def status_of(row: Any) -> BatchStatus:
 
 
 @db.patient
-def batch_results(batch_id: int) -> list[Any]:
+def batch_results(id: int) -> list[Any]:
     """What each job returned, in the order of adding; None for a job that has not completed."""
-    batch = by_id(tables.Batch.objects.only("total"), batch_id, "batch")
+    batch = by_id(tables.Batch.objects.only("total"), id, "batch")
     jobs: Any = tables.Job.objects.filter(owner_kind=states.BATCH, owner_id=batch.id, result__isnull=False)
     results: list[Any] = [None] * batch.total
     for start in range(0, batch.total, PAGE):

@@ -15,15 +15,15 @@ CHUNK = 5000
 
 
 @db.transactional
-def cancel_job(job_id: int) -> None:
+def cancel_job(id: int) -> None:
     """A pending job is cancelled at once. A running one is told to stop, and is cancelled when it has."""
-    job = by_id(tables.Job.objects.only("owner_kind", "owner_id", "owner_slot", "cost_units"), job_id, "job")
+    job = by_id(tables.Job.objects.only("owner_kind", "owner_id", "owner_slot", "cost_units"), id, "job")
     owner = owners.by_kind.get(job.owner_kind)
     locked = owner.lock([job.owner_id]) if owner else None
     rows = _lock(f"id = {job.id:d}")
     if not rows:
-        status = by_id(tables.Job.objects.only("state"), job_id, "job").status
-        raise InvalidTransition(f"Job {job_id} has already ended as {status}.")
+        status = by_id(tables.Job.objects.only("state"), id, "job").status
+        raise InvalidTransition(f"Job {id} has already ended as {status}.")
     if _cancel(rows):
         dependencies.cancel_dependents([job.id])
         if owner:
@@ -33,15 +33,15 @@ def cancel_job(job_id: int) -> None:
 
 
 @db.transactional
-def retry_job(job_id: int) -> None:
+def retry_job(id: int) -> None:
     """Gives a buried or cancelled job a fresh set of attempts."""
-    job = by_id(tables.Job.objects.only("state", "owner_kind", "owner_id"), job_id, "job")
+    job = by_id(tables.Job.objects.only("state", "owner_kind", "owner_id"), id, "job")
     if job.state in (states.BURIED, states.CANCELLED):
         if job.owner_id is not None:
             return owners.by_kind[job.owner_kind].retry(job.owner_id, job.id)
         if revive([job.id]):
             return None
-    raise InvalidTransition(f"Job {job_id} is {job.status}; only a buried or cancelled job can be retried.")
+    raise InvalidTransition(f"Job {id} is {job.status}; only a buried or cancelled job can be retried.")
 
 
 def revive(ids: Collection[int]) -> int:

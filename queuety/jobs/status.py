@@ -42,8 +42,8 @@ class JobStatus:
 
 
 @db.patient
-def job_status(job_id: int) -> JobStatus:
-    job = by_id(tables.Job.objects.defer("payload"), job_id, "job")
+def job_status(id: int) -> JobStatus:
+    job = by_id(tables.Job.objects.defer("payload"), id, "job")
     refusal = waiting.explain([job]).get(job.id)
     tracebacks = (
         tables.Failure.objects.filter(job_id=job.id).order_by("-id").values_list("traceback", flat=True)

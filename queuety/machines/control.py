@@ -11,9 +11,9 @@ BUDGETS = ("max_transitions", "max_state_bytes", "max_cost_units")
 
 
 @db.transactional
-def cancel_machine(machine_id: int) -> None:
+def cancel_machine(id: int) -> None:
     """Ends the machine where it is, and cancels its action."""
-    machine = Machine.read(machine_id, locking=True)
+    machine = Machine.read(id, locking=True)
     if machine.has_ended:
         raise InvalidTransition(f"Machine {machine.id} is {machine.status}, so it cannot be cancelled.")
     lifecycle.end(machine, "cancelled")
@@ -21,9 +21,9 @@ def cancel_machine(machine_id: int) -> None:
 
 
 @db.transactional
-def retry_machine(machine_id: int) -> None:
+def retry_machine(id: int) -> None:
     """Goes on with the action that failed, or whose job has been deleted."""
-    retry(Machine.read(machine_id, locking=True))
+    retry(Machine.read(id, locking=True))
 
 
 def retry(machine: Machine) -> None:
@@ -43,13 +43,13 @@ def _has_lost_its_job(machine: Machine) -> bool:
 
 
 @db.transactional
-def set_machine_budget(machine_id: int, **limits: int | None) -> None:
+def set_machine_budget(id: int, **limits: int | None) -> None:
     """Changes the machine's limits, given by their names. None removes one.
 
     An action that the new max_cost_units cannot cover is stopped, and the machine fails.
     """
     budgets.check_changes(limits, BUDGETS)
-    machine = Machine.read(machine_id, locking=True)
+    machine = Machine.read(id, locking=True)
     machine.budget.change(limits)
     machine.record("budget_changed", detail=json.dumps(limits))
     if machine.phase == STARTED:

@@ -13,10 +13,10 @@ from queuety.text import checked_name
 MOST_ROUNDS = 1000
 
 
-def machine_event(machine_id: int, event: str, payload: Any = None) -> None:
+def machine_event(id: int, event: str, payload: Any = None) -> None:
     """Moves the machine, in the caller's transaction if there is one, or raises and changes nothing."""
     event, text = checked_name(event, "The event's name"), guards.encoded(payload)
-    seen = _first_look(machine_id)
+    seen = _first_look(id)
     for _ in range(MOST_ROUNDS):
         _require_open_to(seen, event)
         target = guards.target(seen.place, seen.state, event, text)

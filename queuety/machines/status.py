@@ -47,8 +47,8 @@ class MachineEvent:
 
 
 @db.patient
-def machine_status(machine_id: int) -> MachineStatus:
-    row = by_id(tables.StateMachine.objects.defer("payload"), machine_id, "machine")
+def machine_status(id: int) -> MachineStatus:
+    row = by_id(tables.StateMachine.objects.defer("payload"), id, "machine")
     place = definition.stored(row.definition).states[row.current_state]
     return MachineStatus(
         id=row.id,
@@ -74,9 +74,9 @@ def budget_of(row: "StateMachine") -> dict[str, int]:
 
 
 @db.patient
-def machine_timeline(machine_id: int) -> list[MachineEvent]:
+def machine_timeline(id: int) -> list[MachineEvent]:
     """The machine's events, oldest first. Their cost_units add up to what it was charged."""
-    return timeline(by_id(tables.StateMachine.objects.only("id"), machine_id, "machine").id)
+    return timeline(by_id(tables.StateMachine.objects.only("id"), id, "machine").id)
 
 
 def timeline(machine_id: int, last: int | None = None) -> list[MachineEvent]:

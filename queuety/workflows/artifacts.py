@@ -38,18 +38,18 @@ def encoded(key: str, content: Any) -> db.Row:
 
 
 @db.patient
-def workflow_artifact(workflow_id: int, key: str) -> Any:
+def workflow_artifact(id: int, key: str) -> Any:
     """The content that a step last stored under that key."""
-    run = by_id(tables.Workflow.objects.only("id"), workflow_id, "workflow")
+    run = by_id(tables.Workflow.objects.only("id"), id, "workflow")
     for artifact in _of(run.id).filter(key=checked_name(key, "An artifact's key")):
         return _content(artifact)
     raise NotFound(f"Workflow {run.id} has no artifact {key!r}.")
 
 
 @db.patient
-def workflow_artifacts(workflow_id: int) -> dict[str, Any]:
+def workflow_artifacts(id: int) -> dict[str, Any]:
     """Every artifact's content by its key, oldest first."""
-    run = by_id(tables.Workflow.objects.only("id"), workflow_id, "workflow")
+    run = by_id(tables.Workflow.objects.only("id"), id, "workflow")
     return {artifact.key: _content(artifact) for artifact in _of(run.id).order_by("id")}
 
 

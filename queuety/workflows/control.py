@@ -45,9 +45,9 @@ def require(run: Run, allowed: bool, action: str) -> None:
 
 
 @db.transactional
-def pause_workflow(workflow_id: int) -> None:
+def pause_workflow(id: int) -> None:
     """No job of the run starts until it is resumed. A running one may finish, and its output is kept."""
-    with editing(workflow_id) as run:
+    with editing(id) as run:
         require(run, not run.has_ended and run.status != "paused", "be paused")
         run.status = "paused"
         run.record("paused", run.step_name)
@@ -56,8 +56,8 @@ def pause_workflow(workflow_id: int) -> None:
 
 
 @db.transactional
-def resume_workflow(workflow_id: int) -> None:
-    with editing(workflow_id) as run:
+def resume_workflow(id: int) -> None:
+    with editing(id) as run:
         require(run, run.status == "paused", "be resumed")
         run.status = "running"
         run.record("resumed", run.step_name)
@@ -65,17 +65,17 @@ def resume_workflow(workflow_id: int) -> None:
 
 
 @db.transactional
-def cancel_workflow(workflow_id: int) -> None:
+def cancel_workflow(id: int) -> None:
     """Cancels the run's jobs and its `run_workflow` child, then runs `on_cancel` and the compensations."""
-    with editing(workflow_id) as run:
+    with editing(id) as run:
         require(run, not run.has_ended, "be cancelled")
         lifecycle.cancel(run)
 
 
 @db.transactional
-def retry_workflow(workflow_id: int) -> None:
+def retry_workflow(id: int) -> None:
     """Goes on from the step that failed, keeping the branches that had finished."""
-    with editing(workflow_id) as run:
+    with editing(id) as run:
         retry(run)
 
 
@@ -86,9 +86,9 @@ def retry(run: Run) -> None:
 
 
 @db.transactional
-def rewind_workflow(workflow_id: int, step: str) -> None:
+def rewind_workflow(id: int, step: str) -> None:
     """Restores the state that the step left, and goes on from there. What was spent stays spent."""
-    with editing(workflow_id) as run:
+    with editing(id) as run:
         require(run, run.undoing is None, "be rewound: its steps have been compensated")
         run.session.write_pending()
         visit, jump = history.last_completion(run.id, run.definition, step)
@@ -111,10 +111,10 @@ def rewind_workflow(workflow_id: int, step: str) -> None:
 
 
 @db.transactional
-def set_workflow_budget(workflow_id: int, **limits: int | None) -> None:
+def set_workflow_budget(id: int, **limits: int | None) -> None:
     """Changes the run's limits, given by their names. None removes one."""
     budgets.check_changes(limits, BUDGETS)
-    with editing(workflow_id) as run:
+    with editing(id) as run:
         run.budget.change(limits)
         if costs.TREE in run.budget.limits and run.tree_cost_units is None:
             costs.found_tree(run)

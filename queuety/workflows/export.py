@@ -18,9 +18,9 @@ FORMAT = 1
 
 
 @db.transactional
-def export_workflow(workflow_id: int) -> dict[str, Any]:
+def export_workflow(id: int) -> dict[str, Any]:
     """Everything that `replay_workflow` needs. Values that JSON lacks are tagged, as they are in storage."""
-    with editing(workflow_id) as run:
+    with editing(id) as run:
         return exported(run)
 
 

@@ -30,9 +30,9 @@ class WorkflowEvent:
 
 
 @db.patient
-def workflow_timeline(workflow_id: int) -> list[WorkflowEvent]:
+def workflow_timeline(id: int) -> list[WorkflowEvent]:
     """The run's events, oldest first. Their cost_units add up to what the finished run was charged."""
-    return timeline(by_id(tables.Workflow.objects.only("id"), workflow_id, "workflow").id)
+    return timeline(by_id(tables.Workflow.objects.only("id"), id, "workflow").id)
 
 
 def timeline(run_id: int, last: int | None = None) -> list[WorkflowEvent]:
@@ -56,9 +56,9 @@ def timeline(run_id: int, last: int | None = None) -> list[WorkflowEvent]:
 
 
 @db.patient
-def workflow_state_at(workflow_id: int, step: str) -> dict[str, Any]:
+def workflow_state_at(id: int, step: str) -> dict[str, Any]:
     """The state after that step last completed."""
-    run = by_id(tables.Workflow.objects.only("definition_digest"), workflow_id, "workflow")
+    run = by_id(tables.Workflow.objects.only("definition_digest"), id, "workflow")
     visit, _ = last_completion(run.id, definitions.stored(run.definition_digest, run.id), step)
     return codec.decode(snapshots.text_at(run.id, visit))  # type: ignore[no-any-return]
 

@@ -11,27 +11,27 @@ from queuety.workflows.steps.people import WaitForPerson
 
 
 @db.transactional
-def signal(workflow_id: int, name: str, data: Any = None) -> None:
+def signal(id: int, name: str, data: Any = None) -> None:
     """Sends a signal. One that the run is not waiting for is kept until it is."""
     name, text = checked_name(name, "The signal's name"), codec.encode(data, "data")
-    with editing(workflow_id) as run:
+    with editing(id) as run:
         require(run, not run.has_ended, "take a signal")
         _store(run, "signal_received", name, text, used=False)
 
 
-def approve_workflow(workflow_id: int, data: Any = None) -> None:
+def approve_workflow(id: int, data: Any = None) -> None:
     """Answers `wait_for_approval` or `wait_for_decision`."""
-    _answer(workflow_id, "approved", "an approval", data)
+    _answer(id, "approved", "an approval", data)
 
 
-def reject_workflow(workflow_id: int, data: Any = None) -> None:
+def reject_workflow(id: int, data: Any = None) -> None:
     """Answers `wait_for_decision`."""
-    _answer(workflow_id, "rejected", "a decision", data)
+    _answer(id, "rejected", "a decision", data)
 
 
-def submit_workflow_input(workflow_id: int, data: Any = None) -> None:
+def submit_workflow_input(id: int, data: Any = None) -> None:
     """Answers `wait_for_input`."""
-    _answer(workflow_id, "input", "input", data)
+    _answer(id, "input", "input", data)
 
 
 @db.transactional

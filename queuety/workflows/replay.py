@@ -44,12 +44,12 @@ def replay_workflow(export: dict[str, Any]) -> int:
     return _create(copy, "replayed", None)
 
 
-def fork_workflow(workflow_id: int) -> int:
+def fork_workflow(id: int) -> int:
     """Starts an independent run at the same step, with the same state, history and budget use."""
 
     @db.transactional
     def read() -> tuple[Data, Definition]:
-        with editing(workflow_id) as run:
+        with editing(id) as run:
             return exported(run), run.definition
 
     export, definition = read()

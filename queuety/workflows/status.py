@@ -34,9 +34,9 @@ class WorkflowStatus:
 
 
 @db.patient
-def workflow_status(workflow_id: int) -> WorkflowStatus:
+def workflow_status(id: int) -> WorkflowStatus:
     while True:
-        row = by_id(tables.Workflow.objects.defer("definition", "notes", "progress"), workflow_id, "workflow")
+        row = by_id(tables.Workflow.objects.defer("definition", "notes", "progress"), id, "workflow")
         waiting_for = None
         if row.status.startswith("waiting"):
             run = Session().get(row.id)
