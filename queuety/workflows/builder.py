@@ -1,8 +1,11 @@
 """`queuety.workflow(name)`, and the builder's methods that add a step."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, Self, Unpack
+
+from django.core.exceptions import ImproperlyConfigured
 
 from queuety import codec
 from queuety.jobs.options import HandlerOptions
@@ -31,7 +34,9 @@ def workflow(name: str) -> "WorkflowBuilder":
 
 
 def _as_text(value: Any, what: str) -> str:
-    codec.encode(value, what)
+    # Without settings only the size goes unchecked.
+    with contextlib.suppress(ImproperlyConfigured):
+        codec.encode(value, what)
     return codec.canonical(value)
 
 

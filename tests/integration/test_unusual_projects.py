@@ -25,6 +25,7 @@ def work(state, tenant="a"):
 
 
 flow = queuety.workflow("w").max_cost_units(5).then(work).delay(1).wait_for_approval().idempotency_key("k")
+flow.wait_for_signal("go", match={"a": 1}).repeat_until("work", "done")
 queuety.batch("b").add(work.using(delay=1), [{"state": 1}])
 queuety.schedule("s", flow, cron="@daily")
 queuety.dispatch_on(Signal(), flow)
