@@ -50,5 +50,8 @@ DATABASES = {"default": env.db_url_config(os.environ.get("DATABASE_URL") or "sql
 _name = f"test_queuety_{os.getpid()}"
 _is_sqlite = "sqlite" in DATABASES["default"]["ENGINE"]
 DATABASES["default"]["TEST"] = {"NAME": os.path.join(tempfile.gettempdir(), _name) if _is_sqlite else _name}
+if "mysql" in DATABASES["default"]["ENGINE"]:
+    # For Django's own tables, such as the admin's log. Queuety's columns name theirs.
+    DATABASES["default"]["TEST"]["CHARSET"] = "utf8mb4"
 if "QUEUETYTEST_DATABASE_NAME" in os.environ:
     DATABASES["default"]["NAME"] = os.environ["QUEUETYTEST_DATABASE_NAME"]

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from django.db.models import F
+
 from queuety import codec, tables
 from queuety.exceptions import InvalidOptions, InvalidPayload
 from queuety.text import brief, checked_name
@@ -114,8 +116,10 @@ def equal(one: Any, other: Any) -> bool:
 def _unseen(run: Run, names: Collection[str]) -> Iterator[tuple[int, str, str]]:
     """Unused signals, oldest first. A visit looks at each only once."""
     unused = tables.WorkflowSignal.objects.filter(workflow_id=run.id, used__in=[False], name__in=names)
+    # As a sum, or MySQL would walk the primary key through all other runs' signals.
+    unused = unused.alias(place=F("id") + 0)
     while True:
-        later = unused.filter(id__gt=run.progress.get("seen", 0)).order_by("id")
+        later = unused.filter(place__gt=run.progress.get("seen", 0)).order_by("place")
         page = list(later.values_list("id", "name", "data")[:PAGE])
         for row in page:
             run.progress["seen"] = row[0]
