@@ -78,13 +78,20 @@ def violations(evidence):
 
 def _of_jobs(evidence, spans):
     returned = {span.mark: span for span in spans if span.returned}
+    by_label = grouped(spans, lambda span: [span.label])
     for label, job_id in evidence.jobs.items():
         status, result = evidence.job_statuses.get(job_id, ("missing", None))
         span = returned.get(result)
         if status != "completed" or span is None or span.label != label:
             yield f"lost: {label} is {status}, with no result from a run of its handler"
-        elif span.late:
+        elif span.late and _was_taken(span, by_label[label], evidence.silenced):
             yield f"fencing: {label} has the result of a pool that had lost it"
+
+
+def _was_taken(span, attempts, silenced):
+    """A job may end in the instant in which its pool falls silent, and be recorded rightly."""
+    moment = silenced[span.pid]
+    return any(other.at > moment and silenced.get(other.pid) != moment for other in attempts)
 
 
 def _of_effects(evidence, spans):
