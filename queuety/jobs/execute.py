@@ -20,7 +20,7 @@ from queuety.exceptions import Fail, InvalidOptions, InvalidPayload, InvalidSett
 from queuety.jobs import context, owners, record
 from queuety.jobs.context import Attempt
 from queuety.jobs.desk import Judge
-from queuety.jobs.outcome import DONE, FAILED, FATAL, RETRY, RETURNED, Outcome
+from queuety.jobs.outcome import DONE, FAILED, FATAL, INTERRUPTED, RETRY, RETURNED, Outcome
 from queuety.text import brief, one_line, storable
 
 logger = logging.getLogger("queuety.jobs")
@@ -173,7 +173,8 @@ class Executor:
             # If the commit went through unseen, the token is gone and this hand-back is void.
             if not self.depth:
                 db.disconnect()
-            return Outcome(job, token, RETURNED)
+            cause = one_line(f"Its transaction was lost before it could commit: {error}")
+            return Outcome(job, token, INTERRUPTED, cause, delay=0)
         attempt.deferred, attempt.unsaved_progress = (), None
         return outcome
 

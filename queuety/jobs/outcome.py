@@ -14,8 +14,10 @@ FATAL = 2  # buries the job at once
 RETRY = 3  # the handler asked to run again
 RETURNED = 4  # handed back, with no attempt spent
 SUSPECT = 5  # the same, but never batched again: it may be what killed its pool
+INTERRUPTED = 6  # an atomic job's transaction was lost after its handler had returned
 
-FREE_RETRIES = 100
+# Bounded, or a job that always ends so would repeat its work for ever.
+FREE_RETRIES = {RETRY: 100, INTERRUPTED: 5}
 
 
 class Outcome(NamedTuple):
@@ -48,7 +50,7 @@ def fate(outcome: Outcome, flags: int, attempts: int, free_retries: int) -> Fate
     held = flags & states.HOLD_ASKED
     if handed_back:
         return Fate(states.HELD if held else states.READY, attempts - 1, free_retries)
-    free = kind == RETRY and free_retries < FREE_RETRIES
+    free = free_retries < FREE_RETRIES.get(kind, 0)
     if kind == FATAL or (attempts >= terms.max_attempts and not free):
         return Fate(states.BURIED, attempts, free_retries, failed=True)
     delay = outcome.delay

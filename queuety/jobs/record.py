@@ -11,7 +11,7 @@ from queuety import clock, db, signals, states, tables
 from queuety.admission.terms import Candidate
 from queuety.jobs import dependencies, enqueue, owners
 from queuety.jobs.blueprint import Blueprint
-from queuety.jobs.outcome import DONE, RETRY, SUSPECT, Fate, Outcome, fate
+from queuety.jobs.outcome import DONE, INTERRUPTED, RETRY, SUSPECT, Fate, Outcome, fate
 from queuety.text import printable
 
 logger = logging.getLogger("queuety.jobs")
@@ -181,6 +181,8 @@ def _announce(landed: Landed) -> None:
             logger.info("%s asked to run again in %.3g s.", subject, result.delay, extra=log_fields(job))
         elif result.failed:
             _announce_failure(subject, outcome, result)
+        elif outcome.kind == INTERRUPTED:
+            logger.warning("%s runs again. %s", subject, outcome.text, extra=log_fields(job))
 
 
 def _announce_failure(subject: str, outcome: Outcome, result: Fate) -> None:

@@ -339,7 +339,7 @@ class Migration(migrations.Migration):
                 ("attempts", models.IntegerField(db_default=0)),
                 (
                     "free_retries",
-                    models.SmallIntegerField(db_default=0, help_text="How often the handler raised Retry."),
+                    models.SmallIntegerField(db_default=0, help_text="Reruns that spent no attempt."),
                 ),
                 ("after_id", models.BigIntegerField(null=True)),
                 ("owner_kind", models.SmallIntegerField(db_default=0)),

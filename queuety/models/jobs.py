@@ -58,7 +58,7 @@ class Job(Terms):
     lane = models.BigIntegerField()
     payload = TextField()
     attempts = models.IntegerField(db_default=0)
-    free_retries = models.SmallIntegerField(db_default=0, help_text="How often the handler raised Retry.")
+    free_retries = models.SmallIntegerField(db_default=0, help_text="Reruns that spent no attempt.")
     after_id = models.BigIntegerField(null=True)
     owner_kind = models.SmallIntegerField(db_default=states.NO_OWNER)
     owner_id = models.BigIntegerField(null=True)

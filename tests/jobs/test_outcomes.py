@@ -4,10 +4,10 @@ from decimal import Decimal
 from fractions import Fraction
 
 import pytest
-from django.db import transaction
+from django.db import OperationalError, transaction
 
 import queuety
-from queuety import clock, job_status, tables
+from queuety import clock, db, job_status, tables
 from queuety.jobs import backoff, rescue
 from queuety.jobs.context import Attempt
 from queuety.jobs.outcome import FAILED, Outcome
@@ -195,6 +195,24 @@ def test_an_atomic_handler_that_cancels_itself_is_buried_and_does_not_run_for_ev
     work()
     assert (len(runs), labels(), job_status(job_id).status) == (1, [], "buried")
     assert "its own atomic transaction" in job_status(job_id).error
+
+
+def test_an_atomic_job_whose_transaction_is_always_lost_does_not_run_for_ever(monkeypatch):
+    runs = []
+
+    def lost():
+        raise OperationalError("idle for too long")
+
+    @queuety.handler(atomic=True, max_attempts=2)
+    def slow():
+        runs.append(Effect.objects.create(label="lost"))
+        monkeypatch.setattr(db, "guard", lost)
+
+    job_id = slow.dispatch()
+    work()
+    job = job_status(job_id)
+    assert (len(runs), labels(), job.status, job.attempts) == (5 + 2, [], "buried", 2)
+    assert job.error == "Its transaction was lost before it could commit: idle for too long"
 
 
 def test_an_atomic_handler_that_marks_its_transaction_for_rollback_has_not_completed():
