@@ -65,8 +65,10 @@ class PostgreSQL(Dialect):
         if len(values) == 1:
             return self.fetch(select.format(each="%s"), values, often=True)
         each = select.format(each="wanted.value")
-        sql = f"SELECT p.* FROM json_array_elements_text(%s::json) wanted(value), LATERAL ({each}) p"
-        return self.fetch(sql, [json.dumps(values)], often=True)
+        # Without the LIMIT the planner expects 100 values, and compiles the query for longer than it runs.
+        wanted = "(SELECT value FROM json_array_elements_text(%s::json) LIMIT %s) wanted"
+        sql = f"SELECT p.* FROM {wanted}, LATERAL ({each}) p"
+        return self.fetch(sql, [json.dumps(values), len(values)], often=True)
 
     def insert(self, table: str, rows: Sequence[Row], types: dict[str, str]) -> list[int]:
         """What all the rows share is sent once."""

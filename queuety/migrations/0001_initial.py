@@ -285,9 +285,7 @@ class Migration(migrations.Migration):
                 ("handler", queuety.models.base.NameField(max_length=255)),
                 (
                     "recorded_at",
-                    queuety.models.base.MomentField(
-                        db_index=True, help_text="When the latest attempt was added."
-                    ),
+                    queuety.models.base.MomentField(help_text="When the latest attempt was added."),
                 ),
                 ("runs", models.BigIntegerField(db_default=0)),
                 ("errors", models.BigIntegerField(db_default=0)),
@@ -307,7 +305,8 @@ class Migration(migrations.Migration):
                 "db_table": "queuety_handler_telemetry",
                 "default_permissions": ("view",),
                 "indexes": [
-                    models.Index(fields=["handler", "recorded_at"], name="queuety_telemetry_handler")
+                    models.Index(fields=["handler", "recorded_at"], name="queuety_telemetry_handler"),
+                    models.Index(fields=["recorded_at", "runs", "errors"], name="queuety_telemetry_totals"),
                 ],
             },
         ),

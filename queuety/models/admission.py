@@ -107,7 +107,7 @@ class HandlerTelemetry(Table):
 
     id = models.BigIntegerField(primary_key=True, help_text="A digest of the handler and the period.")
     handler = NameField()
-    recorded_at = MomentField(db_index=True, help_text="When the latest attempt was added.")
+    recorded_at = MomentField(help_text="When the latest attempt was added.")
     runs = models.BigIntegerField(db_default=0)
     errors = models.BigIntegerField(db_default=0)
     total_ms = models.FloatField(db_default=0)
@@ -120,7 +120,11 @@ class HandlerTelemetry(Table):
         verbose_name = _("handler telemetry")
         verbose_name_plural = _("handler telemetry")
         default_permissions = ("view",)
-        indexes = [models.Index(fields=["handler", "recorded_at"], name="queuety_telemetry_handler")]
+        indexes = [
+            models.Index(fields=["handler", "recorded_at"], name="queuety_telemetry_handler"),
+            # The day's chart is summed from this alone: the rows, with their histograms, are far larger.
+            models.Index(fields=["recorded_at", "runs", "errors"], name="queuety_telemetry_totals"),
+        ]
 
 
 class Pool(Table):
