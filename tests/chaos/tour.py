@@ -78,7 +78,8 @@ def is_last_lap(state):
         return number == LAPS
 
 
-@queuety.handler(max_attempts=10**6, backoff=[0.05])
+# A retry keeps its age, so at equal priority a hundred of these would keep the newer steps from the workers.
+@queuety.handler(max_attempts=10**6, backoff=[0.05], priority=queuety.Priority.LOW)
 def attend(run_id):
     """The world outside a run: it sends whatever the run waits for, until the run has ended."""
     with contextlib.suppress(queuety.InvalidTransition):
