@@ -9,9 +9,11 @@ from django.dispatch import receiver
 
 from queuety.conf import settings
 from queuety.db.base import Dialect
-from queuety.db.mysql import MariaDB, MySQL
+from queuety.db.mysql import MySQL
 from queuety.db.postgresql import PostgreSQL
 from queuety.db.sqlite import SQLite
+
+DIALECTS: dict[str, type[Dialect]] = {"sqlite": SQLite, "postgresql": PostgreSQL, "mysql": MySQL}
 
 
 @functools.cache
@@ -35,16 +37,12 @@ def dialect() -> Dialect:
 
 def left_in_transaction(wrapper: Any) -> bool:
     """Whether plain SQL has opened a transaction behind Django's back, on any of the project's databases."""
-    return wrapper.vendor in ("postgresql", "sqlite", "mysql") and dialect_of(wrapper).in_transaction()
+    return wrapper.vendor in DIALECTS and dialect_of(wrapper).in_transaction()
 
 
 def dialect_of(wrapper: Any) -> Dialect:
     try:
         found: Dialect = wrapper.queuety_dialect
     except AttributeError:
-        if wrapper.vendor == "mysql":
-            found = (MariaDB if wrapper.mysql_is_mariadb else MySQL)(wrapper)
-        else:
-            found = {"sqlite": SQLite, "postgresql": PostgreSQL}[wrapper.vendor](wrapper)
-        wrapper.queuety_dialect = found
+        found = wrapper.queuety_dialect = DIALECTS[wrapper.vendor](wrapper)
     return found

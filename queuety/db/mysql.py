@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import operator
 from collections.abc import Collection, Iterator, Sequence
 
@@ -17,7 +18,11 @@ OVERHEAD = 16_384
 
 
 class MySQL(Dialect):
-    exact_collation = "utf8mb4_0900_bin"
+    """Also MariaDB. Only the server can tell which it is, and an outage must be recognised without it."""
+
+    @functools.cached_property
+    def exact_collation(self) -> str | None:  # type: ignore[override]
+        return "utf8mb4_nopad_bin" if self.connection.mysql_is_mariadb else "utf8mb4_0900_bin"
 
     def now(self, plus: float) -> str:
         return f"(UTC_TIMESTAMP(6) + INTERVAL {round(plus * 1e6)} MICROSECOND)"
@@ -26,8 +31,11 @@ class MySQL(Dialect):
         return f" FORCE INDEX ({index})"
 
     def insert(self, table: str, rows: Sequence[Row], types: dict[str, str]) -> list[int]:
+        rows = self._fitted(rows)
+        if self.connection.mysql_is_mariadb:
+            return super().insert(table, rows, types)
         with self.connection.cursor() as cursor:
-            cursor.execute(*statements.insert_values(table, self._fitted(rows)))
+            cursor.execute(*statements.insert_values(table, rows))
             first = cursor.lastrowid
         # InnoDB reserves all the ids of an INSERT ... VALUES at once.
         step = 1 if len(rows) == 1 else self.fetch("SELECT @@auto_increment_increment")[0][0]
@@ -89,13 +97,6 @@ class MySQL(Dialect):
     def is_refusal(self, error: BaseException) -> bool:
         # A row, a packet or a result that is too large; text that a character set or collation cannot take.
         return bool(error.args) and error.args[0] in (1118, 1153, 1301, 1267, 1300, 1366, 3988)
-
-
-class MariaDB(MySQL):
-    exact_collation = "utf8mb4_nopad_bin"
-
-    def insert(self, table: str, rows: Sequence[Row], types: dict[str, str]) -> list[int]:
-        return Dialect.insert(self, table, self._fitted(rows), types)
 
 
 def _size_sent(text: str) -> int:

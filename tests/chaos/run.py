@@ -71,6 +71,8 @@ def run(plan, *, server=None, url=None, hosts=None):
             elif fault == "silences":
                 fleet.silence_pool(f"straggler-{number}")
             else:
+                # A pool that starts without its database exits, and nothing here would start it again.
+                fleet.await_all()
                 server.restart(crash=rng.random() < 0.7)
                 db.disconnect()
         dispatcher.begin_share()

@@ -1,5 +1,6 @@
 """The database goes away, and comes back or is replaced."""
 
+import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -79,6 +80,31 @@ def test_an_atomic_job_that_an_outage_interrupts_writes_once(own_server, pool_at
     assert completed(job_id)[0].attempts == 1
     assert len(journal.entries("start")) == 2
     assert Effect.objects.count() == 1
+
+
+def test_a_thread_that_first_connects_during_an_outage_waits_it_out(own_server, monkeypatch, caplog):
+    def count_jobs():
+        with contextlib.closing(db.connection()):
+            return db.persist(db.transactional(tables.Job.objects.count))
+
+    monkeypatch.setattr("queuety.db.transactions._in_pool", True)
+    with ThreadPoolExecutor(1) as thread:
+        own_server.stop()
+        try:
+            counted = thread.submit(count_jobs)
+            until(lambda: "is not answering" in caplog.text or counted.done())
+        finally:
+            own_server.start()
+            db.disconnect()
+        assert counted.result() == 0
+
+
+def test_a_pool_that_starts_without_its_database_says_so_and_exits(own_server, pool_at):
+    own_server.stop()
+    pool = pool_at(own_server.url())
+    assert pool.wait() == 1
+    assert "cannot be reached" in pool.log
+    assert "Traceback" not in pool.log
 
 
 @pytest.mark.vendor("postgresql")

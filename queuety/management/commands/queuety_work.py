@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
-from django.db import DatabaseError
+from django.db import DatabaseError, OperationalError
 
 from queuety import conf, db, tables
 from queuety.conf import settings
@@ -35,6 +35,13 @@ class Command(BaseCommand):
             "--max-time", type=float, metavar="SECONDS", help="Start only jobs that fit this time, then exit."
         )
         add("--reload", action="store_true", help="Restart when the code changes, for development.")
+
+    def check(self, *args: Any, **kwargs: Any) -> None:
+        # Django's own checks may be the first to connect.
+        try:
+            super().check(*args, **kwargs)
+        except OperationalError as error:
+            raise CommandError(f"A database cannot be reached: {one_line(str(error))}") from None
 
     def handle(self, *args: Any, **options: Any) -> None:
         if wrong := conf.wrong_values():
