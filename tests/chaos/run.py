@@ -31,6 +31,8 @@ class Plan:
     # Freezes of a whole pool, or on separate hosts, cuts of its network.
     silences: int = 3
     stale_timeout: float = 3
+    # Jobs that each need a whole budget, and reach the idle pools in one instant.
+    rivals: int = 0
     sabotage: str | None = None
 
 
@@ -60,6 +62,9 @@ def run(plan, *, server=None, url=None, hosts=None):
         Dispatcher(plan, evidence, len(faults) + 1) as dispatcher,
     ):
         fleet.await_all()
+        with transaction.atomic():
+            for handler, arguments in work.rivals(plan.rivals):
+                evidence.jobs[arguments["label"]] = handler.dispatch(**arguments)
         for number, fault in enumerate(faults):
             # Each fault falls on a fresh share of the work, or most would find the pools idle.
             dispatcher.begin_share()

@@ -1,5 +1,6 @@
 """`python -m tests.chaos.sabotage PART queuety_work ...` runs a pool with one of its safeguards broken."""
 
+import os
 import sys
 import time
 
@@ -7,9 +8,12 @@ import django
 from django.core.management import execute_from_command_line
 
 from queuety import tables
-from queuety.admission import locks, usage
+from queuety.admission import locks
+from queuety.admission.plan import Plan
 from queuety.jobs import record
+from queuety.jobs.claim import Claimer
 from queuety.jobs.outcome import DONE
+from tests.support import journal
 
 
 def fencing():
@@ -25,16 +29,26 @@ def fencing():
 
 
 def gate_lock():
-    """No lock is taken. The pause, harmless under the lock, makes sure that two claims meet."""
-    honest = usage.running_soon
+    """No lock is taken. The rest is harmless under the lock, and makes sure that two claims meet."""
+    honest = Claimer._start
 
-    def leisurely(gates):
-        uses = honest(gates)()
-        time.sleep(0.02)
-        return lambda: uses
+    def leisurely(self, jobs, desk, token):
+        if any(job.terms.group_gates for job in jobs):
+            _await_a_second_claim()
+            time.sleep(0.02)
+        honest(self, jobs, desk, token)
 
-    usage.running_soon = leisurely
+    Claimer._start = leisurely
+    # Leaving room for the earlier jobs of another claim is only fairness, but hides most races.
+    Plan._make_way = lambda self, rival: None
     locks.GateLocks.take = lambda self, gates: set(gates)
+
+
+def _await_a_second_claim():
+    (journal.folder() / f"claim-{os.getpid()}").touch()
+    deadline = time.monotonic() + 3
+    while len(list(journal.folder().glob("claim-*"))) < 2 and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 PARTS = {"fencing": fencing, "gate-lock": gate_lock}

@@ -68,4 +68,5 @@ def test_the_run_fails_without_fencing(own_server):
 
 @pytest.mark.vendor("postgresql")
 def test_the_run_fails_without_the_gate_lock(own_server):
-    assert "limit" in broken(run(replace(CALM, workflows=0, sabotage="gate-lock"), server=own_server))
+    plan = replace(CALM, jobs=0, workflows=0, rivals=8, sabotage="gate-lock")
+    assert "limit" in broken(run(plan, server=own_server))

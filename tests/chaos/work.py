@@ -111,3 +111,11 @@ def whole_budget_jobs():
         cost = 1 if by_count else most
         chosen = options([gate], cost) | ({"concurrency_limit": 1} if by_count else {})
         yield costly.using(**chosen), {"label": f"whole-{gate}", "gates": [gate], "cost": cost, "seconds": 0}
+
+
+def rivals(count):
+    """Any two at once pass the provider's budget. Each has a lane of its own, so only the gate parts them."""
+    cost = GROUP_BUDGETS["provider"]
+    for n in range(count):
+        arguments = {"label": f"rival-{n}", "gates": ["provider"], "cost": cost, "seconds": 0.5}
+        yield costly.using(**options(["provider", f"rival:{n}"], cost)), arguments
